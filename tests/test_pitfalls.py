@@ -119,14 +119,14 @@ def test_gemm_scales_follow_its_output_axis(tmp_path, backend, outputs, transpos
 
 
 @every_backend
-@pytest.mark.parametrize("group", [1, 2])
+@pytest.mark.parametrize("group", [1, 2, 6])
 def test_conv_transpose_scales_lie_on_axis_one(tmp_path, backend, group):
     model = graph(
-        f"(float[N,4,5,5] x) => (float[N,6,7,7] y) {{ y = ConvTranspose<group={group}>(x, w, b) }}",
-        w=normal(4, 6 // group, 3, 3),
+        f"(float[N,6,5,5] x) => (float[N,6,7,7] y) {{ y = ConvTranspose<group={group}>(x, w, b) }}",
+        w=normal(6, 6 // group, 3, 3),
         b=normal(6),
     )
-    bench = Bench(tmp_path, model, {"x": normal(8, 4, 5, 5)}).build(backend=backend)
+    bench = Bench(tmp_path, model, {"x": normal(8, 6, 5, 5)}).build(backend=backend)
     weights = bench.feeder("y_node", 1)
     assert (axis_of(weights), bench.array(weights.input[1]).shape) == (1, (6 // group,))
     assert bench.sqnr_db() > 30

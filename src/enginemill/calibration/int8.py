@@ -102,9 +102,6 @@ def quantize_layers(
     for original in track(layers, "rounding weights", len(layers)):
         layer = Layer(nodes[original.name])
         weights = layer.matrix(layer.weights).astype(np.float32, copy=False)
-        if not layer.is_matrix:
-            weights = np.moveaxis(layer.weights, layer.axis, 0).astype(np.float32)
-            weights = weights.reshape(1, len(weights), -1)
         extent = recipe.ranges[name_of(layer.input)]
         entry = rows_of(rows_key(layer)) if layer.is_matrix else None
         rows = None if entry is None else grouped(entry.values, layer)

@@ -46,7 +46,8 @@ class Layer:
 
     @property
     def groups(self) -> int:
-        return int(attribute(self.node, "group", 1))
+        """A ConvTranspose counts as one, since its groups share the scales along `axis`."""
+        return int(attribute(self.node, "group", 1)) if self.node.op_type == "Conv" else 1
 
     @property
     def is_matrix(self) -> bool:
