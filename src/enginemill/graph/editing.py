@@ -53,17 +53,19 @@ class Editor:
     def __init__(self, model: ir.Model) -> None:
         self._graph = model.graph
         self._taken: set[str | None] = set()
+        self._counts: dict[str, int] = {}
         for graph in model.graphs():
             self._taken.update(graph.initializers, (value.name for value in graph.inputs))
             for node in graph:
                 self._taken.update([node.name], (value.name for value in node.outputs))
 
     def name(self, stem: str) -> str:
-        name, count = stem, 1
+        name, count = stem, self._counts.get(stem, 1)
         while name in self._taken:
             count += 1
             name = f"{stem}_{count}"
         self._taken.add(name)
+        self._counts[stem] = count
         return name
 
     def constant(self, stem: str, array: Array) -> ir.Value:
