@@ -107,6 +107,14 @@ def test_what_a_cache_lacks_is_named_and_can_be_supplied(bench):
     assert bench.array(bench.feeder("d_node", 0).input[1]) == 1 / 8
 
 
+def test_a_cache_with_no_layers_scale_is_named_as_the_cause(bench):
+    path, _ = old_cache(bench, drop=["x", "r", "s", "p", "f"])
+    notes = " ".join(bench.build(cache=path).summary["notes"])
+    assert bench.summary["int8_nodes"] == 0
+    assert "no scale for 'x', 'r', 's'" in notes
+    assert "nothing to quantize" not in notes
+
+
 def test_a_cache_of_another_model_is_refused(bench):
     path, _ = old_cache(bench, rename=lambda name: name if name == "x" else f"other/{name}")
     with pytest.raises(InputError, match=r"does not fit this model.*'other/"):

@@ -16,7 +16,7 @@ from enginemill.graph.editing import Editor, constant, name_of, operand
 from enginemill.precision.folding import apply_folds, find_folds, per_feature
 from enginemill.precision.grid import Range, storable_scale, weight_levels
 from enginemill.precision.layers import Layer
-from enginemill.precision.placement import place
+from enginemill.precision.placement import rounded_by_producer
 from enginemill.precision.recipe import QuantizedLayer, Recipe, Smoothing
 from enginemill.progress import track
 from enginemill.signature import Array
@@ -45,14 +45,7 @@ def tune_inputs(
     for layer in layers:
         readers[name_of(layer.input)].append(layer)
     by_name = {layer.name: layer for layer in layers}
-    sites = place(model, layers, recipe.target)
-    already_rounded = {site.tensor for site in sites if site.owner != site.node.name}
-    if recipe.target.quantize_outputs:
-        already_rounded |= {
-            tensor
-            for tensor, group in readers.items()
-            if _follows_convolution(group[0].input, by_name)
-        }
+    already_rounded = rounded_by_producer(model, layers, recipe.target)
     for tensor, group in track(readers.items(), "choosing ranges", len(readers)):
         found = {key: rows_of(key) for key in dict.fromkeys(map(rows_key, group))}
         rows = [entry for layer in group if (entry := found[rows_key(layer)])]
@@ -76,15 +69,6 @@ def tune_inputs(
             names = [layer.name for layer in group]
             smoothing = Smoothing(tensor, names, best.alpha, best.factors, best.range, folds)
             recipe.smoothings.append(smoothing)
-
-
-def _follows_convolution(value: ir.Value, layers: Mapping[str, Layer]) -> bool:
-    node = value.producer()
-    while (
-        node is not None and node.op_type in ("Add", "Clip", "MaxPool", "Relu") and node.inputs[0]
-    ):
-        node = node.inputs[0].producer()
-    return node is not None and node.op_type == "Conv" and node.name in layers
 
 
 def quantize_layers(

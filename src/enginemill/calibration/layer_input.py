@@ -10,7 +10,12 @@ from enginemill.calibration.ranges import FRACTIONS, choose_range, squared_error
 from enginemill.calibration.rows import Rows
 from enginemill.config.calibration import CalibrationSettings
 from enginemill.precision.folding import per_feature
-from enginemill.precision.grid import CODES_BELOW_SHIFTED_ZERO, Range, weight_levels
+from enginemill.precision.grid import (
+    CODES_BELOW_SHIFTED_ZERO,
+    Range,
+    activation_levels,
+    weight_levels,
+)
 from enginemill.precision.layers import Layer
 from enginemill.precision.target import Target
 from enginemill.signature import Array
@@ -67,7 +72,7 @@ class LayerInput:
     ) -> None:
         self._histogram, self._settings, self._target = histogram, settings, target
         self._rows = max(rows, key=lambda entry: entry.values.size)
-        self._levels = Range(1, histogram.signed, "").levels(target)
+        self._levels = activation_levels(target, histogram.signed)
         self._neighbours = _NEIGHBOURS if layers[0].node.op_type == "Conv" else 1
         most = _VALUES * (8 if settings.thorough else 1)
         self._readers = []

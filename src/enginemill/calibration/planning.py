@@ -21,7 +21,7 @@ from enginemill.errors import InputError, name_list, nearest_names
 from enginemill.graph.editing import name_of
 from enginemill.graph.files import load_model
 from enginemill.graph.interface import model_signature
-from enginemill.precision.grid import Range
+from enginemill.precision.grid import Range, activation_levels
 from enginemill.precision.layers import FLOATS, Layer, find_layers, is_prequantized
 from enginemill.precision.placement import place
 from enginemill.precision.recipe import Recipe
@@ -60,15 +60,16 @@ def plan(
         observed = Observations(statistics, recipe.sources["model"])
         recipe.sources, peaks = observed.sources, observed.peaks
         recipe.synthetic = observed.synthetic
-    if recipe.precision == "fp16" or recipe.target.fp16_remainder:
-        recipe.kept_fp32, recipe.clamped = plan_fp16(model, peaks)
     if recipe.precision == "fp16":
+        recipe.kept_fp32, recipe.clamped = plan_fp16(model, peaks)
         return model, observed
 
     recipe.settings = asdict(settings) | {"cache": settings.cache and Path(settings.cache).name}
     histograms = {} if observed is None else observed.histograms
     _choose_ranges(model, recipe, histograms, settings)
     layers = _usable_layers(model, recipe, histograms)
+    if layers and recipe.target.fp16_remainder:
+        recipe.kept_fp32, recipe.clamped = plan_fp16(model, peaks)
     rows_of: RowSource = _no_rows
     if observed is not None:
         rows_of = observed.rows
@@ -99,7 +100,7 @@ def _choose_ranges(
     settings: CalibrationSettings,
 ) -> None:
     for name, histogram in histograms.items():
-        levels = Range(1, histogram.signed, "").levels(recipe.target)
+        levels = activation_levels(recipe.target, histogram.signed)
         amax = choose_range(histogram, settings.method, settings.percentile, levels)
         recipe.ranges[name] = Range(amax, histogram.signed, settings.method)
     values = [*model.graph.inputs, *(value for node in model.graph for value in node.outputs)]
@@ -119,7 +120,6 @@ def _usable_layers(
 ) -> list[Layer]:
     if is_prequantized(model):
         recipe.notes.append("The model has Q/DQ nodes of its own, and is built as it is.")
-        recipe.kept_fp32, recipe.clamped = {}, []
         return []
     candidates, recipe.kept_float = find_layers(model)
     layers, lacking = [], []
@@ -138,10 +138,14 @@ def _usable_layers(
             f"The cache has no scale for {name_list(dict.fromkeys(lacking), limit=50)}, so the "
             "layers that read them stay in float. calibration.ranges can supply them."
         )
-    if not layers:
-        recipe.kept_fp32, recipe.clamped = {}, []
+    if not candidates:
         recipe.notes.append(
             "The model has nothing to quantize: no Conv, Gemm or MatMul with usable weights."
+        )
+    elif not layers and not lacking:
+        recipe.notes.append(
+            "No layer was quantized: each one's input holds mask or non-finite values. "
+            "Check the calibration samples."
         )
     return layers
 

@@ -40,11 +40,10 @@ class Range:
 
     @property
     def _below_zero(self) -> int:
-        return (CODES_BELOW_SHIFTED_ZERO if self.shifted else 128) if self.signed else 0
+        return _codes_below_zero(self.signed, self.shifted)
 
     def levels(self, target: Target) -> int:
-        """The codes above zero."""
-        return 255 - self._below_zero if target.unsigned or self.shifted else 127
+        return activation_levels(target, self.signed, self.shifted)
 
     def scale(self, target: Target) -> Array:
         return storable_scale(self.amax / self.levels(target), target)
@@ -65,6 +64,15 @@ class Range:
         np.clip(np.rint(codes, out=codes), -self._below_zero, self.levels(target), out=codes)
         codes *= scale
         return codes
+
+
+def _codes_below_zero(signed: bool, shifted: bool) -> int:
+    return (CODES_BELOW_SHIFTED_ZERO if shifted else 128) if signed else 0
+
+
+def activation_levels(target: Target, signed: bool, shifted: bool = False) -> int:
+    """The codes above zero."""
+    return 255 - _codes_below_zero(signed, shifted) if target.unsigned or shifted else 127
 
 
 def weight_levels(target: Target) -> int:

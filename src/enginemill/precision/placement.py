@@ -34,6 +34,21 @@ def place(
     model: ir.Model, layers: Sequence[Layer], target: Target, kept: Collection[str] = ()
 ) -> list[Site]:
     """The sites, with those of the layers' own inputs first. No node in `kept` has one."""
+    unique: dict[tuple[ir.Node, int], Site] = {}
+    for site in _sites(model, layers, target, kept):
+        unique.setdefault((site.node, site.index), site)
+    return list(unique.values())
+
+
+def rounded_by_producer(model: ir.Model, layers: Sequence[Layer], target: Target) -> set[str]:
+    """The tensors that leave their node as INT8, before anything could be done to them."""
+    sites = _sites(model, layers, target, ())
+    return {site.tensor for site in sites if site.owner != site.node.name}
+
+
+def _sites(
+    model: ir.Model, layers: Sequence[Layer], target: Target, kept: Collection[str]
+) -> list[Site]:
     sites = [Site(layer.node, 0, name_of(layer.input), layer.name) for layer in layers]
     upstream = _upstream_of(layers)
     convolutions = {layer.node for layer in layers if layer.node.op_type == "Conv"}
@@ -56,10 +71,7 @@ def place(
         pooled = target.quantize_before_pooling and is_op(sole_consumer(result), "MaxPool")
         if (target.quantize_outputs or pooled) and not result.is_graph_output():
             sites.extend(_output_sites(result, name, model.graph, kept))
-    unique: dict[tuple[ir.Node, int], Site] = {}
-    for site in sites:
-        unique.setdefault((site.node, site.index), site)
-    return list(unique.values())
+    return sites
 
 
 def _upstream_of(layers: Sequence[Layer]) -> set[ir.Value]:
