@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from enginemill.config.budget import Limits
 from enginemill.errors import InputError
+from enginemill.evaluation.metric import UserMetric
 from tests.evaluation.judging import judge, step
 
 RECALL = """
@@ -56,6 +59,20 @@ def test_a_budget_in_the_metrics_own_units(metric):
     assert judgement.passed
     assert judgement.decided
     assert "metric_drop limit" in judge("fp16", *steps, metric=metric()).failures[0]
+
+
+def test_outputs_wait_for_the_metric_outside_memory(metric):
+    source = "def score(outputs, labels): return sum(o['y'][0] + o['none'].size for o in outputs)"
+    scorer = UserMetric(metric(source))
+    tracemalloc.start()
+    for index in range(40):
+        outputs = {"y": np.full(2**18, index, np.float32), "none": np.zeros((0, 4), np.int64)}
+        scorer.add([index], outputs, outputs | {"y": outputs["y"][1:] + 1})
+    scores = scorer.scores()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (scores.reference, scores.engine) == (780, 820)
+    assert peak < 8 * 2**20
 
 
 def test_few_batches_give_no_interval(metric):

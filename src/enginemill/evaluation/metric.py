@@ -1,6 +1,5 @@
 """A metric of the user's own, computed for source and engine on the same samples."""
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from enginemill.errors import InputError
+from enginemill.evaluation.spool import LabelSpool, OutputSpool
 from enginemill.signature import Arrays
 from enginemill.streams.usercode import load_function, user_errors
 
@@ -33,15 +33,17 @@ class UserMetric:
     def __init__(self, spec: str) -> None:
         self.spec = spec
         self._function = load_function(spec, "budget.metric")
-        self._batches: list[tuple[Any, Arrays, Arrays]] = []
+        self._labels, self._reference, self._outputs = LabelSpool(), OutputSpool(), OutputSpool()
 
     def add(self, labels: Any, reference: Arrays, outputs: Arrays) -> None:
-        self._batches.append((labels, reference, outputs))
+        self._labels.add(labels)
+        self._reference.add(reference)
+        self._outputs.add(outputs)
 
     def scores(self) -> Scores | None:
-        if not self._batches:
+        if not self._labels:
             return None
-        scores = self._scores(self._batches)
+        scores = self._scores(range(len(self._labels)))
         if not math.isfinite(scores.reference):
             raise InputError(
                 f"budget.metric {self.spec} gave {scores.reference} for the source model's "
@@ -51,11 +53,11 @@ class UserMetric:
 
     def drop_interval(self, drop: float) -> tuple[float, float] | None:
         """95%, by the jackknife over groups of batches. None if there are too few of them."""
-        groups = min(_GROUPS, len(self._batches))
+        groups = min(_GROUPS, len(self._labels))
         if groups not in _STUDENT_95:
             return None
         subsets = (
-            [batch for index, batch in enumerate(self._batches) if index % groups != left_out]
+            [index for index in range(len(self._labels)) if index % groups != left_out]
             for left_out in range(groups)
         )
         try:
@@ -68,14 +70,14 @@ class UserMetric:
         half = _STUDENT_95[groups] * math.sqrt((groups - 1) * np.var(drops))
         return drop - half, drop + half
 
-    def _scores(self, batches: Sequence[tuple[Any, Arrays, Arrays]]) -> Scores:
-        labels, reference, outputs = map(list, zip(*batches, strict=True))
-        return Scores(self._call(reference, labels), self._call(outputs, labels))
+    def _scores(self, batches: Sequence[int]) -> Scores:
+        return Scores(self._call(self._reference, batches), self._call(self._outputs, batches))
 
-    def _call(self, outputs: list[Arrays], labels: list[Any]) -> float:
+    def _call(self, spool: OutputSpool, batches: Sequence[int]) -> float:
+        # Detection metrics often sort or rescale in place, so each call reads its own copies.
+        outputs, labels = spool.read(batches), self._labels.read(batches)
         with user_errors(self.spec):
-            # Detection metrics often sort or rescale in place, and each call needs the originals.
-            score = self._function(*copy.deepcopy((outputs, labels)))
+            score = self._function(outputs, labels)
         try:
             return float(score)
         except (TypeError, ValueError) as error:
