@@ -41,6 +41,13 @@ def test_labels_become_class_numbers_where_they_name_one_class(tmp_path, given, 
     assert np.array_equal(labels(read(tmp_path, VECTORS, tmp_path / "d.npz")), expected)
 
 
+def test_a_long_array_in_fortran_order_keeps_its_rows(tmp_path):
+    x = noise(9000, 2, 3)
+    path = save(tmp_path / "d.npz", x=np.asfortranarray(x))
+    samples = read(tmp_path, model(floats(None, 2, 3)), path, shapes="x:1~500,2,3")
+    assert np.array_equal(rows(samples), x)
+
+
 def test_one_input_takes_an_array_with_no_name(tmp_path):
     np.save(tmp_path / "any.npy", X)
     assert np.array_equal(rows(read(tmp_path, VECTORS, tmp_path / "any.npy")), X)

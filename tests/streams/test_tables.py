@@ -66,6 +66,7 @@ def test_a_long_table_keeps_every_row_across_chunks(tmp_path):
         ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
         ("é,b\n1,2\n".encode("cp1252"), "not UTF-8"),
         ("a,b\n", "no samples"),
+        ("f10,f2\n1,2\n", "not in the order of their numbers: 'f10', 'f2'.* data.columns"),
     ],
 )
 def test_what_is_ambiguous_or_wrong_is_named(tmp_path, content, message):
@@ -82,6 +83,14 @@ def test_settings_choose_columns_and_number_classes(tmp_path):
         classes=["dog", "eel", "cat"],
     )
     assert (rows(samples).tolist(), labels(samples)) == (EXPECTED, [2, 0])
+
+
+@pytest.mark.parametrize("one", ["1", "1.0", '"1,00"'])
+def test_classes_named_by_numbers_are_looked_up_however_spelt(tmp_path, one):
+    classes = ["1", "2", "5"]
+    assert labels(table(tmp_path, f"a,b,label\n1,2,{one}\n3,4,2\n", classes=classes)) == [0, 1]
+    with pytest.raises(InputError, match=r"the label '0', which data\.classes lacks"):
+        table(tmp_path, f"a,b,label\n1,2,{one}\n3,4,0\n", classes=classes)
 
 
 def test_several_inputs_take_the_columns_named_after_them(tmp_path):

@@ -167,14 +167,18 @@ class _StoredArray:
             if min(self.shape, default=0) < 0 or size != self.stored:
                 raise ValueError(f"it has {self.stored} bytes for {list(self.shape)} {self.dtype}")
             if self.by_column and len(self.shape) > 1:
-                return self._scattered(rows)
+                return self._scattered(rows.start or 0, count)
             content = self.file.read(math.prod(shape) * self.dtype.itemsize)
             return np.frombuffer(content, self.dtype).reshape(shape)
 
-    def _scattered(self, rows: slice) -> Array:
-        """In Fortran order a row is spread over the whole array, which is mapped for a moment."""
+    def _scattered(self, first: int, count: int) -> Array:
+        """In Fortran order rows are spread over the whole array, and an archive cannot seek."""
         if self.spool is None:
             self.spool = self.stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(self.file, self.spool)
-            self.spool.flush()
-        return np.array(np.memmap(self.spool, self.dtype, "r", 0, self.shape, "F")[rows], order="C")
+        content, width = bytearray(), self.dtype.itemsize
+        for column in range(math.prod(self.shape[1:])):
+            self.spool.seek((column * self.shape[0] + first) * width)
+            content += self.spool.read(count * width)
+        rows = np.frombuffer(content, self.dtype).reshape(count, *self.shape[1:], order="F")
+        return np.ascontiguousarray(rows)

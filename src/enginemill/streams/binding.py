@@ -14,7 +14,7 @@ from enginemill.streams.reading import ModelInputs, Piece
 
 LABELS = "labels"
 UNNAMED = "arr_0"
-_PIECE_ELEMENTS = 2**21
+_PIECE_ELEMENTS = 2**18
 
 
 class Rows(Protocol):

@@ -30,10 +30,11 @@ def class_counts(outputs: Sequence[TensorSpec]) -> set[int]:
 def _text(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
+    text = str(int(value) if isinstance(value, bool) else value).strip()
+    # A spreadsheet or pandas may write the class 2 as 2.0.
+    text = re.sub(r"^([+-]?[0-9]+)[.,]0+$", r"\1", text)
     # macOS spells the accents in a folder's name in another way than people type them.
-    return unicodedata.normalize(
-        "NFC", str(int(value) if isinstance(value, bool) else value).strip()
-    )
+    return unicodedata.normalize("NFC", text)
 
 
 class Labeller:
@@ -52,7 +53,8 @@ class Labeller:
         texts = list(map(_text, values))
         if all(text in self.given for text in texts):
             return np.array([self.given[text] for text in texts], np.int64)
-        if all(map(NUMBER.fullmatch, texts)):
+        # Where classes are named by numbers, another number is no place in their list.
+        if all(map(NUMBER.fullmatch, texts)) and not any(map(NUMBER.fullmatch, self.given)):
             numbers = np.array([float(text.replace(",", ".")) for text in texts])
             whole = (np.abs(numbers) < 2**53).all() and (numbers == numbers.round()).all()
             return numbers.astype(np.int64) if whole else numbers

@@ -82,6 +82,9 @@ def _input_columns(table: Table, label: int | None, reading: Reading) -> dict[st
             f"{table.path} has no column for the input {name_list(missing)}: its columns are "
             f"{name_list(table.columns)}. Name each after its input, as in x, or x_0, x_1."
         )
+    if table.has_header and not reading.settings.columns:
+        for found in named.values():
+            _check_numbering([table.columns[at] for at in found], table)
     order = [plain(table.columns[at]) for found in named.values() for at in found]
     earlier = reading.model.features
     if table.has_header and earlier != order and sorted(earlier) == sorted(order):
@@ -91,6 +94,18 @@ def _input_columns(table: Table, label: int | None, reading: Reading) -> dict[st
         )
     earlier[:] = order
     return named
+
+
+def _check_numbering(names: list[str], table: Table) -> None:
+    """`x1, x10, x2` may be the order that the model was trained in, or a later sort's."""
+    parts = [re.fullmatch(r"(.*?)(\d+)\]?", plain(name)) for name in names]
+    if all(parts) and len({part[1] for part in parts if part}) == 1:
+        numbers = [int(part[2]) for part in parts if part]
+        if numbers != sorted(numbers):
+            raise InputError(
+                f"The columns of {table.path} are not in the order of their numbers: "
+                f"{name_list(names)}. List them in the model's order in data.columns."
+            )
 
 
 def _features(table: Table, columns: list[int]) -> list[int]:
