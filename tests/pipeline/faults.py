@@ -1,22 +1,42 @@
 """Makes child processes die at a chosen step, through Python's audit hooks."""
 
 _HOOK = """
-import os, signal, sys
+import os, resource, signal, sys, time
 
 def hook(event, arguments):
-    if event == "os.rename" and os.fspath(arguments[1]).endswith({ending!r}):
+    if {condition}:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         {action}
 
 sys.addaudithook(hook)
 """
-_NO_CORE = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
-CRASH = f"{_NO_CORE}; os.kill(os.getpid(), signal.SIGSEGV)"
+CRASH = "os.kill(os.getpid(), signal.SIGSEGV)"
 # Only for a command that leads a session of its own, as `projects.run` starts it.
 POWER_CUT = "os.killpg(0, signal.SIGKILL)"
+KILL_DVC_ALONE = "os.kill(os.getsid(0), signal.SIGKILL); time.sleep(5)"
+_DIE_AT_BYTE_TEN = (
+    "signal.signal(signal.SIGXFSZ, signal.SIG_DFL); "
+    "resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))"
+)
 
 
 def before_publishing(folder, ending, action):
     """A folder for PYTHONPATH. Processes act when a finished file is about to get its name."""
+    condition = f"event == 'os.rename' and os.fspath(arguments[1]).endswith({ending!r})"
+    return _hook(folder, condition, action)
+
+
+def while_writing(folder, name):
+    """Likewise. A process dies of SIGXFSZ ten bytes into writing this file, or its scratch copy."""
+    names = (name, f".{name}.partial")
+    condition = (
+        f"event == 'open' and os.path.basename(str(arguments[0])) in {names!r} "
+        "and arguments[2] & os.O_TRUNC"
+    )
+    return _hook(folder, condition, _DIE_AT_BYTE_TEN)
+
+
+def _hook(folder, condition, action):
     folder.mkdir(exist_ok=True)
-    (folder / "sitecustomize.py").write_text(_HOOK.format(ending=ending, action=action))
+    (folder / "sitecustomize.py").write_text(_HOOK.format(condition=condition, action=action))
     return str(folder)

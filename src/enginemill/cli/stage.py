@@ -1,7 +1,11 @@
 """`enginemill stage`: the command behind every stage in dvc.yaml."""
 
 import argparse
+import ctypes
 import importlib
+import os
+import signal
+import sys
 from pathlib import Path
 
 from enginemill.config.settings import PRECISIONS
@@ -14,6 +18,8 @@ from enginemill.pipeline.runner import (
     run_stage,
     stage_module,
 )
+
+_PR_SET_PDEATHSIG = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    _end_with_dvc()
     root, stage = Path(), arguments.stage
     if stage == "gate":
         return _gate(root)
@@ -43,6 +50,12 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         run_stage(stage, layout, settings)
     return 0
+
+
+def _end_with_dvc() -> None:
+    """A stage that outlived a killed DVC would write its outputs under the next run's feet."""
+    if sys.platform == "linux" and "DVC_STAGE" in os.environ:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def _gate(root: Path) -> int:

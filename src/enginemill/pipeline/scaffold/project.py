@@ -48,7 +48,7 @@ _DVC_FILES = {
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
 }
 _GIT_IGNORED = ("/artifacts/", "/reports/index.html", "__pycache__/", ".*.partial")
-_DVC_IGNORED = ("__pycache__/", ".*.partial", ".DS_Store", "Thumbs.db")
+_DVC_IGNORED = ("__pycache__/", ".*.partial", ".*.tmp", ".DS_Store", "Thumbs.db")
 # What the first `dvc repro` would replace.
 _OUTPUTS = (
     *("dvc.lock", "artifacts", RESOLVED, FINGERPRINT, OPBENCH_METRICS),

@@ -1,0 +1,66 @@
+"""What befalls DVC itself, and a disk that really fills."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.pipeline.faults import KILL_DVC_ALONE, before_publishing, while_writing
+from tests.pipeline.projects import make_project, repro, reproducible_hashes, run
+
+pytestmark = pytest.mark.slow
+
+TARGET = "convert@tiny-int8"
+OWN_MOUNTS = ("unshare", "--map-root-user", "--mount")
+# Fills a small disk, and after each failure frees a little of it.
+FILLING = """
+mount -t tmpfs -o size=8m tmpfs disk
+git clone --quiet "$1" disk/project
+cd disk/project
+cat /dev/zero > ../filler || true
+until truncate --size=-"$3" ../filler && dvc repro "$2"; do
+  test -s ../filler
+  echo "freeing more"
+done
+cp -r artifacts ../..
+"""
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    root = make_project(tmp_path_factory.mktemp("undisturbed"))
+    repro(root, TARGET)
+    return root
+
+
+def test_dvc_is_killed(undisturbed, tmp_path):
+    root = tmp_path / "clone"
+    run(tmp_path, "git", "clone", "--quiet", undisturbed, root)
+    command = ("dvc", "repro", TARGET)
+    hook = before_publishing(tmp_path / "hook", "tiny/model.onnx", KILL_DVC_ALONE)
+    run(root, *command, status=-signal.SIGKILL, PYTHONPATH=hook)
+    assert not (root / "artifacts/tiny/model.onnx").exists()
+
+    for name in ("dvc.lock", "rwlock"):
+        hook = while_writing(tmp_path / name, name)
+        run(root, *command, status=-signal.SIGXFSZ, PYTHONPATH=hook)
+    repro(root, TARGET)
+    assert reproducible_hashes(root) == reproducible_hashes(undisturbed)
+    assert not list(root.rglob("*.partial"))
+
+
+def test_other_programs_load_nothing_for_it(tmp_path):
+    code = "import sys; print([name for name in sys.modules if name.startswith(('dvc', 'engine'))])"
+    assert run(tmp_path, sys.executable, "-c", code) == "[]\n"
+
+
+def test_the_disk_fills(undisturbed, tmp_path):
+    (tmp_path / "disk").mkdir()
+    trial = " ".join([*OWN_MOUNTS, "mount -t tmpfs tmpfs disk"])
+    if subprocess.run(trial, shell=True, cwd=tmp_path, capture_output=True).returncode:
+        pytest.skip("this system lets no user mount a small disk")
+    output = run(tmp_path, *OWN_MOUNTS, "sh", "-ec", FILLING, "sh", undisturbed, TARGET, "80K")
+    assert output.count("freeing more") >= 3
+    assert "Traceback" not in output
+    assert reproducible_hashes(tmp_path) == reproducible_hashes(undisturbed)
