@@ -1,6 +1,8 @@
 """What users are told when something they gave cannot be used."""
 
 import difflib
+import errno
+import tempfile
 from collections.abc import Iterable
 
 
@@ -9,6 +11,16 @@ class InputError(Exception):
 
     Commands print it with no traceback and exit with status 2. Any other exception is our bug.
     """
+
+
+def told(error: InputError | OSError) -> str:
+    """The message for a failure that is no bug of ours."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return (
+            f"The disk is full: {error}. Free some space, where the outputs go and in "
+            f"{tempfile.tempdir or 'the temporary folder'}, and run the command again."
+        )
+    return str(error)
 
 
 def name_list(names: Iterable[object], limit: int = 8) -> str:

@@ -62,5 +62,8 @@ def test_the_disk_fills(undisturbed, tmp_path):
         pytest.skip("this system lets no user mount a small disk")
     output = run(tmp_path, *OWN_MOUNTS, "sh", "-ec", FILLING, "sh", undisturbed, TARGET, "80K")
     assert output.count("freeing more") >= 3
+    assert "error: The disk is full" in output
     assert "Traceback" not in output
+    for stray in tmp_path.glob("artifacts/**/.*.tmp"):  # DVC's own, which it ignores
+        stray.unlink()
     assert reproducible_hashes(tmp_path) == reproducible_hashes(undisturbed)

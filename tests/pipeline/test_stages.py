@@ -4,6 +4,7 @@ import resource
 import shutil
 from contextlib import chdir, contextmanager
 
+import numpy as np
 import pytest
 from dvc.repo import Repo
 
@@ -14,6 +15,7 @@ from enginemill.pipeline.resolved import read_resolved
 from enginemill.pipeline.runner import MODEL_STAGES, VARIANT_STAGES, run_stage
 from enginemill.pipeline.stages import configure
 from enginemill.storage import folder_hashes
+from enginemill.streams.records import write_record
 from tests.pipeline.projects import make_project, reproducible_hashes
 
 STAGES = (*MODEL_STAGES, *VARIANT_STAGES)
@@ -104,6 +106,15 @@ def test_a_full_disk_leaves_nothing_half_written(built, root, declared, stage):
     assert reproducible_hashes(root).items() <= reproducible_hashes(built).items()
     run(root, stage)
     assert reproducible_hashes(root) == reproducible_hashes(built)
+
+
+def test_the_last_bytes_of_an_array_are_not_lost_in_silence(tmp_path):
+    with (
+        pytest.raises(OSError, match="too large"),
+        file_size_limit(1000),
+        (tmp_path / "record").open("wb") as file,
+    ):
+        write_record(file, np.zeros(200))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from enginemill.cli.columns import printable
-from enginemill.errors import InputError
+from enginemill.errors import InputError, told
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments) -> int`.
 _COMMANDS = {
@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = arguments.run(arguments)
     except (InputError, OSError) as error:
-        print(printable(f"error: {error}"), file=sys.stderr)
+        print(printable(f"error: {told(error)}"), file=sys.stderr)
         status = 2
     except KeyboardInterrupt:
         status = 130

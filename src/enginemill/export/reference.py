@@ -8,6 +8,7 @@ import numpy as np
 from enginemill.config.model import ModelSettings
 from enginemill.errors import InputError
 from enginemill.export.source import open_source
+from enginemill.npy import write_npy
 from enginemill.progress import track
 from enginemill.signature import Array, Arrays, Batch, Signature
 from enginemill.storage import atomic_folder, check_seal, read_json, seal, write_json
@@ -35,7 +36,7 @@ def write_reference(
         with (partial / _ARRAYS).open("wb") as file:
             for outputs in () if signature.plugins else _outputs(settings, model, batches):
                 for name in names:
-                    np.save(file, np.asarray(outputs[name], order="C"), allow_pickle=False)
+                    write_npy(file, outputs[name])
                 count += 1
         index = {"format_version": FORMAT_VERSION, "outputs": names, "batches": count}
         write_json(partial / _INDEX, index)

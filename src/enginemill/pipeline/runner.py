@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import IO, Any, Self
 
 from enginemill.config.settings import Settings
-from enginemill.errors import InputError
+from enginemill.errors import InputError, told
 from enginemill.pipeline.layout import Layout
 
 MODEL_STAGES = ("export", "data", "reference", "statistics", "layers")
@@ -133,6 +133,6 @@ def serve() -> None:
             run_stage(stage, layout, settings, **options)
             _send(replies, None)
         except (InputError, OSError) as error:
-            _send(replies, InputError(str(error)))
+            _send(replies, InputError(told(error)))
         except Exception:
             _send(replies, StageError(f"The {stage} stage failed:\n{traceback.format_exc()}"))

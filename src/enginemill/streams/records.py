@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from enginemill.errors import InputError
+from enginemill.npy import write_npy
 from enginemill.signature import Array
 
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
@@ -27,7 +28,7 @@ def write_record(file: IO[bytes], value: object) -> None:
         raise InputError("The labels contain themselves, so they cannot be stored.") from None
     file.write(line.encode() + b"\n")
     for array in arrays:
-        np.lib.format.write_array(file, array, allow_pickle=False)
+        write_npy(file, array)
 
 
 def read_record(file: IO[bytes]) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from enginemill.errors import InputError
+from enginemill.errors import InputError, told
 from enginemill.pipeline.changes import edit_params
 from enginemill.pipeline.layout import PARAMS, Layout
 from enginemill.pipeline.sweep import reproduce
@@ -68,7 +68,7 @@ class Task:
         try:
             outcome = self._run(plan, Path(hydra.runtime.output_dir, "job.log"))
         except (InputError, OSError) as error:
-            outcome = {"error": str(error)}
+            outcome = {"error": told(error)}
         write_json(self.outcome_path(hydra.job.num), outcome)
 
     def outcome_path(self, number: int) -> Path:
