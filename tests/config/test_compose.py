@@ -59,6 +59,13 @@ def test_later_layers_win(conf):
     assert settings.data.seed == 4
 
 
+def test_an_override_may_hold_any_letters(conf):
+    words = ["data.classes=[Kreis, Würfel ,'é, 猫']", "model.path=données (2)/模型 v2.onnx"]
+    settings = compose_settings(conf, "m", words)
+    assert settings.data.classes == ["Kreis", "Würfel", "é, 猫"]
+    assert settings.model.path == "données (2)/模型 v2.onnx"
+
+
 def test_a_group_can_be_swapped(conf):
     (conf / "benchmark/long.yaml").write_text("duration_s: 30\n")
     assert compose_settings(conf, "m", ["benchmark=long"]).benchmark.duration_s == 30

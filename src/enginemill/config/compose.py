@@ -16,6 +16,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from enginemill.config.overrides import quote_letters
 from enginemill.config.schema import check_keys
 from enginemill.config.settings import Settings
 from enginemill.errors import InputError, name_list, nearest_names
@@ -44,6 +45,7 @@ def compose_settings(
         _check_model_file(conf, model)
     # `++` lets a key into a dict such as budget.outputs. A misspelt one is still caught below.
     words = [f"++{word}" if re.match(r"\w+\.[^=]+=", word) else word for word in overrides]
+    words = list(map(quote_letters, words))
     with hydra_folder(conf) as folder, _own_hydra(folder), settings_errors():
         try:
             config = compose("config", words if model is None else [f"model={model}", *words])
@@ -117,7 +119,7 @@ def settings_errors(place: str = "") -> Iterator[None]:
 def _explain(error: Exception) -> str:
     if isinstance(error, OverrideParseException):
         return (
-            f"The override '{error.override}' cannot be read. Write KEY=VALUE, "
+            f"The override '{error.override.removeprefix('++')}' cannot be read. Write KEY=VALUE, "
             "with quotes around a value that holds spaces, commas or brackets: KEY='a,b'."
         )
     if isinstance(error, MissingConfigException):

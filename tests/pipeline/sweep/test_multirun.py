@@ -35,6 +35,12 @@ def test_a_job_records_only_where_it_departs_from_the_project(root):
     ]
 
 
+def test_swept_paths_may_hold_any_letters(root):
+    paths = ["data/tiny/früh.npz", "data/tiny/spät am Tag.npz"]
+    words = ["model=tiny", "precision=int8", f"data.calibration.path={','.join(paths)}"]
+    assert [found[2]["data"]["calibration"]["path"] for found in variants(root, *words)] == paths
+
+
 def test_a_sweep_declared_in_conf_is_not_overruled_by_params(root):
     (root / "conf/study").mkdir()
     (root / "conf/study/seeds.yaml").write_text(
