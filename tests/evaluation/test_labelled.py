@@ -94,6 +94,14 @@ def test_labels_that_the_source_misses_cannot_pass_a_broken_engine():
     assert "little better than always giving the commonest" in judgement.notes[0]
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_labels_that_the_source_misses_are_noted_at_any_precision(precision):
+    logits = normal(400, 10)
+    judgement = judge(precision, step(logits, logits, labels=np.arange(400) % 10))
+    assert judgement.passed
+    assert "Check the labels, their order and the preprocessing" in judgement.notes[0]
+
+
 def test_labels_that_fit_no_output_are_said_to_be_unused():
     values = normal(8, 1)
     judgement = judge("int8", step(values, values, labels=np.arange(20.0, 28)))

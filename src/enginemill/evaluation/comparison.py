@@ -175,12 +175,20 @@ class Comparison:
     ) -> Limits:
         """Where a constant answer would be within budget, the labels cannot be the only judge."""
         limit = held.accuracy_drop
-        if limit is None or held != Limits(accuracy_drop=limit) or not score.near_chance(limit):
+        if not score.near_chance(limit or 0):
+            return held
+        # A model that misses no label has no fault to find, even if they are all of one class.
+        if score.reference_right < score.labels:
+            judgement.notes.append(
+                f"The source model gets {score.reference_right / score.labels:.1%} of the labels "
+                "right, little better than always giving the commonest. Check the labels, their "
+                "order and the preprocessing."
+            )
+        if limit is None or held != Limits(accuracy_drop=limit):
             return held
         judgement.notes.append(
-            f"The source model gets {score.reference_right / score.labels:.1%} of the labels "
-            f"right, little better than always giving the commonest, so '{name}' was held to the "
-            "budget for unlabelled samples. Check the labels, their order and the preprocessing."
+            f"These labels cannot show a loss, so '{name}' was held to the budget for unlabelled "
+            "samples."
         )
         asked = limits.own_limits(self._budget, self._precision, name).accuracy_drop
         default = limits.unlabelled_default(self._precision, self._overall[name].floating)
