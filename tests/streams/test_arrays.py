@@ -53,6 +53,22 @@ def test_one_input_takes_an_array_with_no_name(tmp_path):
     assert np.array_equal(rows(read(tmp_path, VECTORS, tmp_path / "any.npy")), X)
 
 
+@pytest.mark.parametrize(("name", "label"), [("images", "labels"), ("X", "Y"), ("x", "target")])
+def test_one_input_takes_the_one_array_beside_the_labels(tmp_path, caplog, name, label):
+    signature = model(floats(None, 4, name="keras_tensor_33"))
+    samples = read(tmp_path, signature, save(tmp_path / "d.npz", **{name: X, label: Y}))
+    assert np.array_equal(rows(samples, "keras_tensor_33"), X)
+    assert labels(samples) == Y
+    assert "also holds" not in caplog.text
+
+
+def test_an_input_named_like_labels_stays_an_input(tmp_path):
+    signature = model(floats(None, 4), floats(None, 4, name="y"))
+    samples = read(tmp_path, signature, save(tmp_path / "d.npz", x=X, y=-X))
+    assert np.array_equal(rows(samples, "y"), -X)
+    assert next(iter(samples)).labels is None
+
+
 def test_a_folder_mixes_samples_and_batches_and_shows_its_range(tmp_path):
     folder = tmp_path / "data"
     folder.mkdir()
@@ -116,7 +132,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, write):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"images": X}, "no array for the input 'x'. It holds 'images'"),
+        ({"train": X, "test": X}, "no array for the input 'x'. It holds 'train', 'test'"),
         ({"x": X[:, :3]}, r"shape \[11, 3\], but the model takes \[\?, 4\]"),
         ({"x": X.astype(str)}, "Save it as numbers"),
         ({"x": X.astype(object)}, "pickled"),

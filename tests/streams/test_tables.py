@@ -93,6 +93,13 @@ def test_classes_named_by_numbers_are_looked_up_however_spelt(tmp_path, one):
         table(tmp_path, f"a,b,label\n1,2,{one}\n3,4,0\n", classes=classes)
 
 
+@pytest.mark.parametrize("settings", [{}, {"label_column": ""}])
+def test_a_column_that_may_be_the_labels_is_not_passed_over_in_silence(tmp_path, caplog, settings):
+    samples = table(tmp_path, "id,a,b,Diagnosis\n1,1.5,-2,ill\n2,0.25,1000,well\n", **settings)
+    assert rows(samples).tolist() == EXPECTED
+    assert ("also has 'Diagnosis', which" in caplog.text) == (not settings)
+
+
 def test_several_inputs_take_the_columns_named_after_them(tmp_path):
     signature = model(floats(None, 2), TensorSpec("id:0", "int64", (None,)))
     samples = table(tmp_path, "ID,x_0,x_1\n4,1.5,-2\n5,0.25,1000\n", signature)

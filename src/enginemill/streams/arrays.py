@@ -19,7 +19,7 @@ from enginemill.errors import InputError, name_list
 from enginemill.shapes.axes import find_input
 from enginemill.shapes.limits import check_size
 from enginemill.signature import Array
-from enginemill.streams.binding import LABELS, UNNAMED, bind_names, cut_pieces
+from enginemill.streams.binding import LABELS, UNNAMED, bind_names, cut_pieces, label_name
 from enginemill.streams.labels import Labeller, class_counts
 from enginemill.streams.reading import Piece, Reading, file_errors, visible_files
 
@@ -35,12 +35,13 @@ def read_arrays(path: Path, reading: Reading) -> Iterator[Piece]:
             for name, file in files.items():
                 arrays |= _open(file, name, stack)
             names = bind_names(arrays, reading.model, str(origin))
-            labels = None if LABELS in names.values() else arrays.get(LABELS)
-            if new := arrays.keys() - {*names.values(), LABELS} - unused:
+            label = label_name(arrays, names)
+            labels = arrays[label] if label else None
+            if new := arrays.keys() - {*names.values(), label} - unused:
                 unused |= new
                 _log.warning(
-                    "%s also holds %s, which the model does not take. Labels are read only "
-                    "from an array named 'labels'.",
+                    "%s also holds %s, which the model does not take. If one holds the labels, "
+                    "name it 'labels'.",
                     origin,
                     name_list(sorted(new)),
                 )

@@ -14,6 +14,7 @@ from enginemill.streams.reading import ModelInputs, Piece
 
 LABELS = "labels"
 UNNAMED = "arr_0"
+_LABEL_NAMES = (LABELS, "label", "y", "targets", "target")
 _PIECE_ELEMENTS = 2**18
 
 
@@ -29,9 +30,10 @@ class Rows(Protocol):
 def bind_names(given: Collection[str], model: ModelInputs, origin: str) -> dict[str, str]:
     """From each input's name to its name in the data."""
     needed = [spec.name for spec in model.needed]
-    if len(needed) == 1 and set(given) - {LABELS} == {UNNAMED}:
-        return {needed[0]: UNNAMED}
     names = {spec.name: key for spec in model.specs if (key := find_input(spec.name, given))}
+    others = set(given) - {label_name(given, names)}
+    if len(needed) == len(others) == 1 and not names:
+        return {needed[0]: others.pop()}
     if missing := [name for name in needed if name not in names]:
         found = name_list(name for name in given if name != UNNAMED) or "no named array"
         raise InputError(
@@ -39,6 +41,12 @@ def bind_names(given: Collection[str], model: ModelInputs, origin: str) -> dict[
             f"the model takes {name_list(needed)}. Name each array after its input."
         )
     return names
+
+
+def label_name(given: Collection[str], bound: Mapping[str, str]) -> str | None:
+    """Which of the arrays that feed no input holds the labels."""
+    free = {name.casefold(): name for name in given if name not in bound.values()}
+    return next((free[name] for name in _LABEL_NAMES if name in free), None)
 
 
 def extra_axes(

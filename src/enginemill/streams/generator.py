@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from enginemill.errors import InputError
-from enginemill.streams.binding import LABELS, UNNAMED, bind_names, extra_axes
+from enginemill.streams.binding import UNNAMED, bind_names, extra_axes, label_name
 from enginemill.streams.reading import ModelInputs, Piece, Reading
 from enginemill.streams.records import read_record, write_record
 from enginemill.streams.usercode import load_function, user_errors
@@ -38,8 +38,8 @@ def _piece(item: Any, model: ModelInputs, origin: str) -> Piece:
         item, labels = item
     given = {str(key): item[key] for key in item} if isinstance(item, Mapping) else {UNNAMED: item}
     names = bind_names(given, model, origin)
-    if labels is None and LABELS not in names.values():
-        labels = given.get(LABELS)
+    if labels is None and (label := label_name(given, names)):
+        labels = given[label]
     try:
         # Copies, here and of the labels, since a generator may refill the same buffers.
         inputs = {name: np.asarray(given[key]).copy() for name, key in names.items()}

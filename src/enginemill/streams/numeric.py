@@ -1,5 +1,6 @@
 """The `table` stream: a sample in each row of a CSV, Parquet or JSON Lines table of numbers."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from enginemill.streams.tables import Table, known_columns, open_table
 
 _ROW_NAMES = ("", "id", "idx", "index", "unnamed:_0")
 _SUMMARIES = ("total", "totals", "grand_total", "sum", "average", "mean")
+_log = logging.getLogger(__name__)
 
 
 def read_numeric(path: Path, reading: Reading) -> Iterator[Piece]:
@@ -22,6 +24,8 @@ def read_numeric(path: Path, reading: Reading) -> Iterator[Piece]:
     table = open_table(path, known_columns(reading, [_name(spec) for spec in model.needed]))
     label = table.label_column(reading)
     columns = _input_columns(table, label, reading)
+    if label is None and reading.split == "evaluation" and reading.settings.label_column is None:
+        _mention_unread(table, {at for found in columns.values() for at in found})
     labeller = table.labeller(label, reading)
     numbers = Numbers(table)
     for frame in table.chunks():
@@ -43,6 +47,17 @@ def read_numeric(path: Path, reading: Reading) -> Iterator[Piece]:
             sample = {name: array[row, ...] for name, array in inputs.items()}
             yield Piece(origin, sample, None if labels is None else labels[row : row + 1], True)
     numbers.check_marks(finished=True)
+
+
+def _mention_unread(table: Table, read: set[int]) -> None:
+    unread = [name for at, name in enumerate(table.columns) if at not in read]
+    if unread := [name for name in unread if plain(name) not in _ROW_NAMES]:
+        _log.warning(
+            "%s also has %s, which the model does not take. If one holds the labels, name it in "
+            "data.label_column; if none does, set that to ''.",
+            table.path,
+            name_list(unread),
+        )
 
 
 def _name(spec: TensorSpec) -> str:
