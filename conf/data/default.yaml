@@ -28,6 +28,6 @@ image:
   interpolation: bilinear  # or nearest, bicubic, lanczos
   fill: 114  # the grey of a letterbox's bars
   channels: rgb  # or bgr
-  max_value: null  # what white becomes before mean and std: 1, or 255 for an integer input
+  max_value: null  # what white becomes before mean and std: 1, or 255 where the model shows it
   mean: [0.0]
   std: [1.0]

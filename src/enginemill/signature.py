@@ -25,6 +25,8 @@ class TensorSpec:
     """A dynamic axis is its symbolic name, or None. Only an output's rank may be unknown."""
     index_limit: int | None = None
     """For an integer input, the size of the smallest table that it indexes."""
+    takes_pixels: bool = False
+    """Whether the graph itself first scales this input down from the range 0 to 255."""
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:

@@ -45,6 +45,23 @@ def test_an_input_is_limited_by_the_tables_that_it_indexes(kind, body, limit):
     assert signature(text, **CONSTANTS).inputs[0].index_limit == limit
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = Mul(inverse, x)", True),
+        ("t = Transpose(x) s = Sub(t, white) y = Div(s, white)", True),
+        ("y = Mul(x, white)", False),
+        ("y = Div(white, x)", False),
+        ("r = Relu(x) y = Div(r, white)", False),
+        ("d = Div(x, white) y = Add(d, x)", False),
+    ],
+)
+def test_a_model_that_scales_its_own_pixels_is_recognized(body, expected):
+    text = f"(float[N,3,4,4] x) => (float[] y) {{ {body} }}"
+    found = signature(text, white=np.float32(255), inverse=np.float32(1 / 127.5))
+    assert found.inputs[0].takes_pixels == expected
+
+
 def test_axes_without_a_real_name_are_plainly_dynamic():
     found = signature("(float16[batch,unk__3,?,4] x) => (float16[] y) { y = Neg(x) }")
     assert found.inputs == (TensorSpec("x", "float16", ("batch", None, None, 4)),)

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from enginemill.config.data import ImageSettings
 from enginemill.errors import InputError
-from tests.streams.builders import floats, labels, model, read, rows
+from tests.streams.builders import floats, labels, model, prepare, read, rows
 
 BYTES = model(floats(None, 4, 4, 3, dtype="uint8"))
 
@@ -38,6 +40,21 @@ def test_each_kind_of_image_gives_its_colour(folder, name, mode, colour, expecte
     for stray in (".DS_Store", "._a.jpg", "Thumbs.db", "README.txt"):
         (folder / stray).write_text("stray")
     assert rows(read(folder.parent, BYTES, folder)).reshape(-1, 3).tolist() == [list(expected)] * 16
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"), [({}, 102), ({"max_value": 1}, 0.4), ({"mean": [0.5]}, -0.1)]
+)
+def test_a_model_that_scales_its_own_pixels_gets_them_raw_or_a_warning(folder, settings, expected):
+    for name in "ab":
+        grey(folder / f"{name}.png", 102)
+    signature = model(replace(floats(None, 4, 4, 3), takes_pixels=True))
+    calibration, samples = prepare(
+        folder.parent, signature, evaluation=folder, image=ImageSettings(**settings)
+    )
+    assert rows(samples) == pytest.approx(expected)
+    assert any("scales 'x' down itself" in text for text in samples.warnings) == bool(settings)
+    assert rows(calibration).mean() == pytest.approx(127.5, abs=5)
 
 
 def test_exif_rotation_is_applied(folder):

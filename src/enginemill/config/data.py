@@ -42,7 +42,7 @@ class ImageSettings:
     """The grey of a letterbox's bars."""
     channels: str = "rgb"
     max_value: float | None = None
-    """What white becomes before `mean` and `std`: by default 1, or 255 for an integer input."""
+    """What white becomes before `mean` and `std`: by default 1, or 255 if the model says so."""
     mean: list[float] = field(default_factory=lambda: [0.0])
     std: list[float] = field(default_factory=lambda: [1.0])
 

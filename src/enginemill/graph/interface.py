@@ -1,5 +1,7 @@
 """What a model takes and gives, and what its graph says about valid inputs."""
 
+from dataclasses import replace
+
 import onnx
 import onnx_ir as ir
 
@@ -16,6 +18,7 @@ _PASSING = (
     *("Identity", "Pad", "Relu", "Reshape", "Round", "Slice", "Split", "Squeeze", "Tile"),
     *("Transpose", "Unique", "Unsqueeze", "Compress"),
 )
+_PIXEL_DIVISORS = (50.0, 256.0)
 
 
 def model_signature(model: ir.Model) -> Signature:
@@ -27,8 +30,13 @@ def model_signature(model: ir.Model) -> Signature:
                 "model with a shape for it; any axis may be dynamic."
             )
     return Signature(
-        tuple(_spec(value, _index_limit(value)) for value in inputs),
-        tuple(_spec(value, None) for value in model.graph.outputs),
+        tuple(
+            replace(
+                _spec(value), index_limit=_index_limit(value), takes_pixels=_takes_pixels(value)
+            )
+            for value in inputs
+        ),
+        tuple(_spec(value) for value in model.graph.outputs),
         tuple(sorted({node.op_type for node in model.graph.all_nodes() if is_plugin(node)})),
     )
 
@@ -40,7 +48,7 @@ def is_plugin(node: ir.Node) -> bool:
     return not onnx.defs.has(node.op_type) and node.op_type not in _RUNTIME_OPERATORS
 
 
-def _spec(value: ir.Value, index_limit: int | None) -> TensorSpec:
+def _spec(value: ir.Value) -> TensorSpec:
     if not isinstance(value.type, ir.TensorType) or value.dtype in (
         ir.DataType.STRING,
         ir.DataType.UNDEFINED,
@@ -51,7 +59,26 @@ def _spec(value: ir.Value, index_limit: int | None) -> TensorSpec:
             "model.outputs."
         )
     shape = None if value.shape is None else tuple(map(named_axis, value.shape))
-    return TensorSpec(name_of(value), value.type.dtype.numpy().name, shape, index_limit)
+    return TensorSpec(name_of(value), value.type.dtype.numpy().name, shape)
+
+
+def _takes_pixels(value: ir.Value) -> bool:
+    """Keras's Rescaling layer, or a division by 255 or by a standard deviation in its units."""
+    if value.shape is None or len(value.shape) < 3:
+        return False
+    while len(uses := [use for use in value.uses() if not is_op(use.node, "Shape")]) == 1:
+        node, index = uses[0]
+        if is_op(node, "Mul") or (is_op(node, "Div") and index == 0):
+            by = constant(node.inputs[1 - index])
+            low, high = _PIXEL_DIVISORS
+            if is_op(node, "Mul"):
+                low, high = 1 / high, 1 / low
+            return by is not None and bool(((low <= by) & (by <= high)).all())
+        shift = is_op(node, "Add", "Sub") and constant(node.inputs[1 - index]) is not None
+        if not shift and not is_op(node, "Cast", "Pad", "Reshape", "Resize", "Transpose"):
+            break
+        value = node.outputs[0]
+    return False
 
 
 def _index_limit(source: ir.Value) -> int | None:

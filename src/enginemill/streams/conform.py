@@ -62,7 +62,8 @@ def _cast(array: Array, spec: TensorSpec, what: str, warn: Warn) -> Array:
             f"{what} is {array.dtype} and holds {array[~kept].flat[0]}, which the model's "
             f"{wanted} cannot. Convert it as the model's training did."
         )
-    if wanted.kind == "f" and array.dtype == np.uint8 and array.max(initial=0) > 1:
+    unscaled = wanted.kind == "f" and array.dtype == np.uint8 and not spec.takes_pixels
+    if unscaled and array.max(initial=0) > 1:
         warn(
             f"bytes {spec.name}",
             f"{what} is uint8, and goes to the model's {wanted} unscaled. If the model was "

@@ -26,6 +26,7 @@ class ImageInput:
     channels: int
     size: tuple[int, int] | None
     """Width and height. None where the model takes any, and images keep their own."""
+    white: float
 
     @classmethod
     def of(cls, model: ModelInputs, settings: ImageSettings) -> Self:
@@ -64,7 +65,10 @@ class ImageInput:
                     f"{channels} channels. Give one number, or one for each channel."
                 )
         size = (width, height) if width and height else None
-        return cls(spec.name, spec.dtype, orders[0], channels, size)
+        normalized = any(settings.mean) or set(settings.std) != {1}
+        raw = "float" not in spec.dtype or (spec.takes_pixels and not normalized)
+        white = settings.max_value or (255 if raw else 1)
+        return cls(spec.name, spec.dtype, orders[0], channels, size, white)
 
 
 def read_image(path: Path, target: ImageInput, settings: ImageSettings) -> Array:
@@ -75,8 +79,7 @@ def read_image(path: Path, target: ImageInput, settings: ImageSettings) -> Array
     if settings.channels == "bgr" and target.channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][: target.channels]]
     floating = "float" in target.dtype
-    white = settings.max_value or (1 if floating else 255)
-    values = (pixels.astype(np.float64) / (255 / white) - settings.mean) / settings.std
+    values = (pixels.astype(np.float64) / (255 / target.white) - settings.mean) / settings.std
     if not floating and image.mode == "F":
         values = values.round()
     if "c" not in target.axes:

@@ -25,7 +25,13 @@ from enginemill.streams.rows import take_rows
 from enginemill.streams.samples import SampleWriter
 from enginemill.streams.shaped import probes
 from enginemill.streams.sources import choose_stream, read_pieces
-from enginemill.streams.survey import Survey, differences, observed_shapes, sample_digests
+from enginemill.streams.survey import (
+    Survey,
+    differences,
+    observed_shapes,
+    sample_digests,
+    scaled_twice,
+)
 from enginemill.streams.synthetic import synthetic_batches
 
 _HELD_OUT = 5
@@ -90,6 +96,9 @@ def prepare_data(
         if calibration.real or evaluation.real:
             for message in differences(calibration.survey, evaluation.survey):
                 warn(message, message)
+        for split in splits:
+            for message in scaled_twice(split.survey, split.reading) if split.real else ():
+                warn("scaled twice", message)
         for batch in probes(evaluation.writer, model.layout, resolved):
             evaluation.writer.add(batch)
 

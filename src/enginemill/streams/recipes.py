@@ -16,7 +16,7 @@ _ROBERTA_SIZES = (50265, 250002)
 def make_recipe(stream: str, reading: Reading) -> Recipe:
     model, source = reading.model, reading.source
     specs = {spec.name: spec for spec in model.specs}
-    ranges = {}
+    ranges = {spec.name: [0.0, 255.0] for spec in model.specs if spec.takes_pixels}
     for given, ends in reading.settings.ranges.items():
         name = find_input(given, specs)
         if not name:

@@ -1,4 +1,4 @@
-"""What a split's samples look like, to catch mistakes that show only between the two splits."""
+"""What a split's samples look like, to catch mistakes that no single sample shows."""
 
 import array
 import hashlib
@@ -10,11 +10,12 @@ import numpy as np
 
 from enginemill.shapes.profile import Shape, ShapeRange
 from enginemill.signature import Array, Batch
-from enginemill.streams.reading import ModelInputs
+from enginemill.streams.reading import ModelInputs, Reading
 
 _SCALE_RATIO = 3.0
 _MEAN_SHIFT = 1.5
 _FEWEST_VALUES = 64
+_NORMALIZED = 3.0
 
 
 def sample_digests(batch: Batch, model: ModelInputs) -> Array:
@@ -76,6 +77,19 @@ def observed_shapes(surveys: Sequence[Survey], model: ModelInputs) -> dict[str, 
         commonest = max(counts, key=lambda shapes: (counts[shapes], shapes))[index]
         observed[spec.name] = ShapeRange(tuple(map(min, axes)), commonest, tuple(map(max, axes)))
     return observed
+
+
+def scaled_twice(survey: Survey, reading: Reading) -> Iterator[str]:
+    """Warnings of normalized images for a model that normalizes them itself."""
+    for spec in reading.model.specs:
+        scale = survey.scale(spec.name) if spec.name in survey.moments else None
+        if spec.takes_pixels and scale and abs(scale[0]) + scale[1] < _NORMALIZED:
+            yield (
+                f"The model scales '{spec.name}' down itself, as for pixels from 0 to 255, but the "
+                f"{reading.split} samples have mean {scale[0]:.3g} and standard deviation "
+                f"{scale[1]:.3g}. Give it unscaled pixels: for images, unset data.image.max_value, "
+                "mean and std."
+            )
 
 
 def differences(calibration: Survey, evaluation: Survey) -> Iterator[str]:
