@@ -8,7 +8,7 @@ import enginemill
 from enginemill.calibration.cache import read_cache
 from enginemill.graph import files
 from enginemill.signature import Batch
-from tests.workbench import BACKENDS, PLAIN, Bench, axis_of, graph, normal
+from tests.workbench import BACKENDS, PLAIN, Bench, axis_of, graph, normal, sqnr_db
 
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
 LOWEST = np.finfo(np.float32).min
@@ -130,6 +130,26 @@ def test_conv_transpose_scales_lie_on_axis_one(tmp_path, backend, group):
     weights = bench.feeder("y_node", 1)
     assert (axis_of(weights), bench.array(weights.input[1]).shape) == (1, (6 // group,))
     assert bench.sqnr_db() > 30
+
+
+@every_backend
+@pytest.mark.parametrize(
+    "move",
+    [
+        "m = Transpose<perm=[0,1,3,2]>(h)",
+        "m = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(h)",
+        "t = Reshape(h, shape)  m = Transpose<perm=[0,1,3,2]>(t)",
+    ],
+)
+def test_an_output_is_not_rounded_for_the_layer_that_follows_it(tmp_path, backend, move):
+    model = graph(
+        f"""(float[N,4,6,6] x) => (float[N,4,6,6] h, float[N,4,?,?] y) {{
+            h = Sin(x)  {move}  r = Relu(m)  y = Conv(r, w) }}""",
+        w=normal(4, 4, 1, 1),
+        shape=[-1, 4, 4, 9],
+    )
+    bench = Bench(tmp_path, model, {"x": normal(8, 4, 6, 6)}).build(backend=backend)
+    assert sqnr_db(bench.reference()["h"], bench.run()["h"]) > 60
 
 
 @every_backend

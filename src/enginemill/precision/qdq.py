@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from enginemill.graph.editing import Editor, constant, name_of, operand
+from enginemill.graph.editing import Editor, constant, is_op, name_of, operand
 from enginemill.precision.folding import along, apply_folds
 from enginemill.precision.grid import Range, storable_scale
 from enginemill.precision.layers import Layer
@@ -22,7 +22,7 @@ class QdqWriter:
     """
 
     def __init__(self, model: ir.Model, recipe: Recipe, kept: Collection[str]) -> None:
-        self._recipe = recipe
+        self._graph, self._recipe = model.graph, recipe
         self._editor = Editor(model)
         self._pairs: dict[tuple[object, ...], ir.Value] = {}
         self._wide = False
@@ -52,6 +52,16 @@ class QdqWriter:
         for site in self.sites:
             self._wide = site.node.name in self._recipe.kept_fp32
             site.node.replace_input_with(site.index, self._activation(site))
+        self._shield_outputs()
+
+    def _shield_outputs(self) -> None:
+        """ONNX Runtime repeats a Q in front of a Transpose, even if that rounds an output."""
+        outputs = self._graph.outputs
+        for index, value in enumerate(outputs):
+            if value.producer() and any(is_op(user, "Transpose") for user in value.consumers()):
+                self._wide = name_of(value.producer()) in self._recipe.kept_fp32
+                copy = outputs[index] = self._node("Identity", [value], f"{value.name}_in", value)
+                copy.name, value.name = value.name, copy.name
 
     def _write_weights(self, layer: Layer) -> None:
         quantized = self._recipe.layers[layer.name]
