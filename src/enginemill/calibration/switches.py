@@ -17,11 +17,16 @@ class _Board:
         self.model = model
         self.editor = Editor(model)
         self.flags: dict[str, ir.Value] = {}
+        # One input for all, since ONNX Runtime checks a run's inputs in quadratic time.
+        self.input = ir.val(self.editor.name("switches"), ir.DataType.BOOL, ["switches"])
+        model.graph.inputs.append(self.input)
 
     def flag(self, owner: str) -> ir.Value:
         if owner not in self.flags:
-            self.flags[owner] = ir.val(self.editor.name("switch"), ir.DataType.BOOL, [])
-            self.model.graph.inputs.append(self.flags[owner])
+            index = self.editor.constant("switch_index", np.array(len(self.flags), np.int64))
+            self.flags[owner] = self.editor.insert(
+                "Gather", [self.input, index], stem="switch", dtype=ir.DataType.BOOL
+            )
         return self.flags[owner]
 
     def choice(self, owner: str, on: ir.Value, off: ir.Value) -> ir.Value:
@@ -49,16 +54,14 @@ class _Board:
 class Switches:
     def __init__(self, board: _Board) -> None:
         board.model.graph.sort()
-        self._flags = {owner: name_of(flag) for owner, flag in board.flags.items()}
+        self._input = name_of(board.input)
+        self.nodes = list(board.flags)
         self._session = Session(board.model)
 
-    @property
-    def nodes(self) -> list[str]:
-        return list(self._flags)
-
     def run(self, inputs: Arrays, on: Collection[str]) -> dict[str, Array]:
-        flags = {flag: np.array(owner in on) for owner, flag in self._flags.items()}
-        return self._session.run({**inputs, **flags})
+        chosen = set(on)
+        flags = np.array([owner in chosen for owner in self.nodes], bool)
+        return self._session.run({**inputs, self._input: flags})
 
 
 def int8_switches(model: ir.Model, recipe: Recipe) -> Switches:
