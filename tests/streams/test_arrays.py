@@ -92,6 +92,16 @@ def test_a_folder_may_hold_one_file_for_each_input(tmp_path):
     assert labels(samples) == Y
 
 
+def test_labels_among_many_files_are_refused(tmp_path):
+    (tmp_path / "d").mkdir()
+    for name, array in {**dict(enumerate(X)), "labels": Y}.items():
+        np.save(tmp_path / "d" / str(name), array)
+    with pytest.raises(InputError, match=r"labels\.npy lies among several files"):
+        read(tmp_path, VECTORS, tmp_path / "d")
+    (tmp_path / "d/labels.npy").unlink()
+    assert np.array_equal(rows(read(tmp_path, VECTORS, tmp_path / "d")), X)
+
+
 @pytest.mark.parametrize("count", [1, 4, 11])
 def test_a_fixed_batch_neither_drops_nor_repeats_a_sample(tmp_path, count):
     samples = read(

@@ -80,6 +80,14 @@ def test_shared_samples_are_counted(tmp_path):
     assert "3 of the 43 evaluation samples also appear" in evaluation.warnings[0]
 
 
+def test_shared_samples_are_counted_in_a_large_set_and_only_where_used(tmp_path):
+    x = noise(40_000, 16)
+    first = {"path": str(save(tmp_path / "c.npz", x=x[:30_000])), "batches": 25}
+    second = save(tmp_path / "e.npz", x=x[20_001:])
+    _, evaluation = prepare(tmp_path, VECTORS, first, second, shapes="x:1000,16")
+    assert "4999 of the 19999 evaluation samples also appear" in evaluation.warnings[0]
+
+
 def test_a_shared_sentence_is_found_under_other_padding(tmp_path, caplog):
     first = save(tmp_path / "c.npz", input_ids=[[5, 6, 0]], attention_mask=[[1, 1, 0]])
     second = save(tmp_path / "e.npz", input_ids=[[5, 6], [5, 7]], attention_mask=[[1, 1]] * 2)

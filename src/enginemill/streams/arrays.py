@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from itertools import groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import IO
 
@@ -55,22 +55,24 @@ def _groups(path: Path, reading: Reading) -> Iterator[tuple[Path, Mapping[str, P
     if not path.is_dir():
         yield path, {UNNAMED: path}
         return
-    found = [file for file in visible_files(path) if file.suffix.lower() in SUFFIXES]
+    found = (file for file in visible_files(path) if file.suffix.lower() in SUFFIXES)
+    specs = reading.model.specs
     for folder, group in groupby(found, key=lambda file: file.parent):
-        files = list(group)
+        # One more than could go together.
+        files = list(islice(group, len(specs) + 2))
         stems = {file.stem: file for file in files if file.suffix.lower() == ".npy"}
         named = all(find_input(spec.name, stems) for spec in reading.model.needed)
-        if named and len(stems) == len(files) <= len(reading.model.specs) + (LABELS in stems):
+        if named and len(stems) == len(files) <= len(specs) + (LABELS in stems):
             yield folder, stems
-        elif LABELS not in stems:
-            yield from ((file, {UNNAMED: file}) for file in files)
-        elif len(files) == 2:
+        elif LABELS in stems and len(files) == 2:
             yield folder, {LABELS if f.stem == LABELS else UNNAMED: f for f in files}
-        else:
+        elif (labels := folder / f"{LABELS}.npy").exists():
             raise InputError(
-                f"{stems[LABELS]} lies among several files, so which samples it labels is unclear. "
+                f"{labels} lies among several files, so which samples it labels is unclear. "
                 "Save each file as an .npz with its own 'labels', or name one .npy for each input."
             )
+        else:
+            yield from ((file, {UNNAMED: file}) for file in chain(files, group))
 
 
 def _open(path: Path, name: str, stack: ExitStack) -> dict[str, "_StoredArray"]:

@@ -1,6 +1,7 @@
 """The `images` stream: which files a folder or a list holds, and their labels."""
 
 import logging
+import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -27,22 +28,29 @@ def read_images(path: Path, reading: Reading) -> Iterator[Piece]:
         # The first files of a sorted folder are all of one class.
         order = np.random.default_rng(reading.settings.seed).permutation(len(files)).tolist()
     for index in order:
-        inputs = {target.name: read_image(files[index], target, settings)}
+        inputs = {target.name: read_image(Path(files[index]), target, settings)}
         label = None if labels is None else labels[index : index + 1]
-        yield Piece(str(files[index]), inputs, label, intact="n" not in target.axes)
+        yield Piece(files[index], inputs, label, intact="n" not in target.axes)
 
 
-def list_images(path: Path, reading: Reading) -> tuple[list[Path], Array | None]:
+def list_images(path: Path, reading: Reading) -> tuple[list[str], Array | None]:
+    """The paths are strings, which take a fraction of the memory."""
     if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
-        return [path], None
+        return [str(path)], None
     if path.is_file():
         return _listed(path, reading)
-    found = visible_files(path)
-    images = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES]
-    if skipped := [file.name for file in found if file.suffix.lower() in _UNREADABLE]:
+    images, skipped, lists = [], [], []
+    for file in visible_files(path):
+        suffix = file.suffix.lower()
+        if suffix in IMAGE_SUFFIXES:
+            images.append(str(file))
+        elif suffix in _UNREADABLE:
+            skipped.append(file.name)
+        elif suffix in (".csv", ".tsv") and file.parent == path:
+            lists.append(file)
+    if skipped:
         _log.warning("Passed over %s in %s. Convert them to PNG or JPEG.", name_list(skipped), path)
 
-    lists = [f for f in found if f.parent == path and f.suffix.lower() in (".csv", ".tsv")]
     lists = [file for file in lists if file.stem.lower() == "labels"] or lists
     if len(lists) > 1:
         raise InputError(
@@ -53,13 +61,14 @@ def list_images(path: Path, reading: Reading) -> tuple[list[Path], Array | None]
         return images, _folder_labels(path, images, reading)
     files, labels = _listed(lists[0], reading)
     if unlisted := sorted(set(images) - set(files)):
-        names = name_list((file.relative_to(path) for file in unlisted), limit=3)
+        names = name_list((Path(file).relative_to(path) for file in unlisted), limit=3)
         _log.warning("%s does not list %s, so they are not used.", lists[0], names)
     return files, labels
 
 
-def _folder_labels(folder: Path, images: Sequence[Path], reading: Reading) -> Array | None:
-    names = [image.relative_to(folder).parts[0] for image in images if image.parent != folder]
+def _folder_labels(folder: Path, images: Sequence[str], reading: Reading) -> Array | None:
+    places = (Path(image).relative_to(folder).parts for image in images)
+    names = [sys.intern(parts[0]) for parts in places if len(parts) > 1]
     classes = set(names)
     # One subfolder, such as `images`, is only where the files are kept.
     if len(classes) < 2 and not any(n.isdigit() or n in reading.settings.classes for n in classes):
@@ -67,14 +76,14 @@ def _folder_labels(folder: Path, images: Sequence[Path], reading: Reading) -> Ar
     if len(names) < len(images):
         if reading.split == "calibration":
             return None
-        loose = next(image for image in images if image.parent == folder)
+        loose = next(image for image in images if Path(image).parent == folder)
         raise InputError(
             f"{loose} lies beside class folders, so it has no label. Move it into one."
         )
     return Labeller(reading, str(folder), lambda: names).numbers(names)
 
 
-def _listed(path: Path, reading: Reading) -> tuple[list[Path], Array | None]:
+def _listed(path: Path, reading: Reading) -> tuple[list[str], Array | None]:
     from enginemill.streams.tables import FILE_COLUMNS, known_columns, open_table
 
     table = open_table(path, known_columns(reading, FILE_COLUMNS))
@@ -105,7 +114,7 @@ def _listed(path: Path, reading: Reading) -> tuple[list[Path], Array | None]:
                     f"Row {row} of {path} names '{name}', which {problem}. "
                     f"Give each image's path from {path.parent}."
                 )
-            files.append(matches[0])
+            files.append(str(matches[0]))
         rows += frame.index.tolist()
         values += [] if label is None else frame[label].tolist()
     labeller = table.labeller(label, reading)

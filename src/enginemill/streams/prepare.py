@@ -15,10 +15,11 @@ from enginemill.progress import track
 from enginemill.shapes.limits import MAX_SAMPLES
 from enginemill.shapes.profile import write_profiles
 from enginemill.shapes.resolve import complete_profile
-from enginemill.signature import Array, Batch, Signature
+from enginemill.signature import Batch, Signature
 from enginemill.storage import atomic_folder
 from enginemill.streams.batching import Batcher
 from enginemill.streams.conform import Warn, conform
+from enginemill.streams.duplicates import sample_digests
 from enginemill.streams.reading import Reading, model_inputs
 from enginemill.streams.recipes import make_recipe
 from enginemill.streams.rows import take_rows
@@ -29,7 +30,6 @@ from enginemill.streams.survey import (
     Survey,
     differences,
     observed_shapes,
-    sample_digests,
     scaled_twice,
 )
 from enginemill.streams.synthetic import synthetic_batches
@@ -134,9 +134,8 @@ class _Split:
     def full(self) -> bool:
         return self.writer.batches == self.reading.source.batches
 
-    def add(self, batch: Batch, digests: Array, origin: str, *, intact: bool) -> None:
+    def add(self, batch: Batch, origin: str, *, intact: bool) -> None:
         if not self.full:
-            self.survey.digests.extend(digests.tolist())
             self.store(self.batcher.add(batch, origin, intact=intact))
 
     def store(self, batches: Iterable[Batch]) -> None:
@@ -145,6 +144,8 @@ class _Split:
                 return
             self.writer.add(batch)
             self.survey.add(batch)
+            if self.real:
+                self.survey.digests.add(sample_digests(batch, self.reading.model.layout))
             if self.writer.count > MAX_SAMPLES:
                 raise InputError(
                     f"{self.reading.key} has over {MAX_SAMPLES:,} samples, which is the limit. "
@@ -153,7 +154,6 @@ class _Split:
 
     def close(self) -> None:
         self.store(self.batcher.flush())
-        del self.survey.digests[self.writer.count :]
 
 
 def _read(split: _Split, held_out: _Split | None, warn: Warn) -> None:
@@ -163,15 +163,16 @@ def _read(split: _Split, held_out: _Split | None, warn: Warn) -> None:
         batch = conform(piece, model, warn, own_labels=split.stream == "generator")
         if not batch.size:
             continue
-        digests = sample_digests(batch, model)
-        # Choosing by content keeps a sample's copies together, and ignores the samples' order.
-        held = (digests % _HELD_OUT == 0) & (held_out is not None)
+        held = np.zeros(1, bool)
+        if held_out:
+            # Choosing by content keeps a sample's copies together, and ignores their order.
+            held = sample_digests(batch, model.layout) % _HELD_OUT == 0
         if piece.intact:
             held[:] = held[0]
         for target, rows in ((split, ~held), (held_out, held)):
             if target and rows.any():
                 part = batch if rows.all() else take_rows(batch, np.flatnonzero(rows), model.layout)
-                target.add(part, digests[rows], piece.origin, intact=piece.intact)
+                target.add(part, piece.origin, intact=piece.intact)
         if split.full:
             break
     split.close()
@@ -183,17 +184,18 @@ def _read(split: _Split, held_out: _Split | None, warn: Warn) -> None:
 
 def _share(calibration: _Split, evaluation: _Split, warn: Warn) -> None:
     """With one source of real data, keep some of it back to evaluate on."""
+    evaluation.real = True
     _read(calibration, evaluation, warn)
     used, held = calibration.writer.count, evaluation.writer.count
     advice = "Give other samples with --eval-data (data.evaluation.path)."
     if used and held:
-        evaluation.real = True
         warn(
             "held out",
             f"Only calibration data was given, so {held} of its {used + held} samples are held "
             f"out for evaluation, and {used} calibrate. {advice}",
         )
         return
+    evaluation.real = False
     calibration.clear()
     evaluation.clear()
     _read(calibration, None, warn)

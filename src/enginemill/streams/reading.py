@@ -1,5 +1,6 @@
 """What every reader of real data is told, and what it yields."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -115,23 +116,19 @@ def _batched(specs: Sequence[TensorSpec], declared: Sequence[Declared]) -> tuple
     return tuple(names) if alike else ()
 
 
-def visible_files(folder: Path) -> list[Path]:
+def visible_files(folder: Path) -> Iterator[Path]:
     """The files under a folder, less hidden ones, with `2` before `10`."""
-    found: list[Path] = []
     with file_errors(folder):
-        entries = sorted(folder.iterdir(), key=lambda entry: (_natural(entry.name), entry.name))
-    for entry in entries:
-        if entry.name.startswith((".", "~$")) or entry.name in ("__MACOSX", "@eaDir"):
+        names = sorted(os.listdir(folder))  # noqa: PTH208 (a Path takes several times the memory)
+    names.sort(key=lambda name: re.sub(r"[0-9]+", lambda run: f"\0{run[0]:0>20}", name))
+    for name in names:
+        entry = folder / name
+        if name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir"):
             continue
         if not entry.is_dir():
-            found.append(entry)
+            yield entry
         elif not (entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve())):
-            found += visible_files(entry)
-    return found
-
-
-def _natural(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]
+            yield from visible_files(entry)
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """What a split's samples look like, to catch mistakes that no single sample shows."""
 
-import array
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from enginemill.shapes.profile import Shape, ShapeRange
-from enginemill.signature import Array, Batch
+from enginemill.signature import Batch
+from enginemill.streams.duplicates import Digests
 from enginemill.streams.reading import ModelInputs, Reading
 
 _SCALE_RATIO = 3.0
@@ -18,27 +17,12 @@ _FEWEST_VALUES = 64
 _NORMALIZED = 3.0
 
 
-def sample_digests(batch: Batch, model: ModelInputs) -> Array:
-    """A number for each sample's content, the same however much padding it was given."""
-    layout = model.layout
-    digests = []
-    for row in range(batch.size if layout.batched else 1):
-        digest = hashlib.sha1(usedforsecurity=False)
-        for name in layout.batched or batch.inputs:
-            values = batch.inputs[name][row, ...] if layout.batched else batch.inputs[name]
-            if name in layout.padded and batch.valid is not None:
-                values = values[batch.valid[row]]
-            digest.update(values.data)
-        digests.append(digest.digest()[:8])
-    return np.frombuffer(b"".join(digests), "<u8")
-
-
 class Survey:
     def __init__(self, model: ModelInputs, *, own_padding: bool = False) -> None:
         """With `own_padding`, the data is sentences, and shows their lengths before padding."""
         self.own_padding = own_padding
         self.sentence_lengths: set[int] = set()
-        self.digests = array.array("Q")
+        self.digests = Digests()
         self.shapes: Counter[tuple[Shape, ...]] = Counter()
         self.moments = {
             spec.name: np.zeros(3)
@@ -94,9 +78,9 @@ def scaled_twice(survey: Survey, reading: Reading) -> Iterator[str]:
 
 def differences(calibration: Survey, evaluation: Survey) -> Iterator[str]:
     """Warnings of samples that the two splits share, and of inputs on different scales."""
-    if shared := int(np.isin(evaluation.digests, calibration.digests).sum()):
+    if shared := evaluation.digests.count_among(calibration.digests):
         yield (
-            f"{shared} of the {len(evaluation.digests)} evaluation samples also appear in the "
+            f"{shared} of the {evaluation.digests.count} evaluation samples also appear in the "
             "calibration data, which flatters INT8 accuracy. Remove them from one of the two."
         )
     for name in calibration.moments:

@@ -187,7 +187,7 @@ def _parquet(path: Path) -> Table:
     def chunks() -> Iterator[pd.DataFrame]:
         row = 1
         try:
-            with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            with pyarrow.parquet.ParquetFile(path, buffer_size=2**14, pre_buffer=False) as file:
                 for batch in file.iter_batches(256, columns=columns, use_threads=False):
                     arrays = [array.to_numpy(zero_copy_only=False) for array in batch.columns]
                     yield pd.DataFrame(dict(enumerate(arrays)), range(row, row + len(batch)))
