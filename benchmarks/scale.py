@@ -1,121 +1,82 @@
 """How each stage's CPU time and peak memory grow at ten times the samples, and the nodes.
 
-    uv run python benchmarks/scale.py
+    uv run python benchmarks/scale.py [--network conv]
 
 Each stage is a process of its own, as under DVC. Starting one costs more than a small model's
-work and would hide any growth, so the time of a minimal project is taken off first.
+work and would hide any growth, so ratios are judged with a minimal project's time taken off.
 """
 
 import argparse
-import json
-import os
-import shutil
-import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from enginemill.config.compose import template_folder
+from growth.costs import Table, apart, least_costs, run_stage
+from growth.projects import OWN, own_folder, save_model, save_settings
+
 from enginemill.pipeline.runner import MODEL_STAGES, VARIANT_STAGES
 
-WIDTH = 64
 NODES_PER_BLOCK = 4
-# Less work than this is lost in the spread of start-up times.
-RESOLUTION_S = 0.25
-MEMORY_GROWTH = 1.1
+# The shape of a sample, a residual block, and the shapes of its weights.
+NETWORKS = {
+    "dense": (
+        (64, 64),
+        "m{i} = MatMul(x{i}, w{i}) a{i} = Add(m{i}, b{i}) r{i} = Relu(a{i}) x{j} = Add(r{i}, x{i})",
+        {"w": (64, 64), "b": (64,)},
+    ),
+    "conv": (
+        (16, 16, 16),
+        "c{i} = Conv<pads=[1,1,1,1]>(x{i}, w{i}) n{i} = Add(c{i}, b{i}) "
+        "a{i} = Add(n{i}, x{i}) x{j} = Relu(a{i})",
+        {"w": (16, 16, 3, 3), "b": (16, 1, 1)},
+    ),
+}
 
 
-def write_project(root, nodes, samples, precisions, backend):
-    """A chain of residual dense blocks, with samples of 16 KiB each."""
+def write_project(root, network, nodes, samples, precisions, backend):
     import numpy as np
-    import onnx
 
+    shape, block, shapes = NETWORKS[network]
     random = np.random.default_rng(0)
     blocks = max(1, nodes // NODES_PER_BLOCK)
-    body = "".join(
-        f"m{i} = MatMul(x{i}, w{i}) a{i} = Add(m{i}, b{i}) r{i} = Relu(a{i}) "
-        f"x{i + 1} = Add(r{i}, x{i}) "
+    body = " ".join(block.format(i=i, j=i + 1) for i in range(blocks))
+    tensor = f"float[batch, {', '.join(map(str, shape))}]"
+    weights = {
+        f"{name}{i}": random.normal(scale=0.1 / blocks, size=size)
         for i in range(blocks)
-    )
-    tensor = f"float[batch, {WIDTH}, {WIDTH}]"
-    model = onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["": 19]> chain ({tensor} x0) => ({tensor} x{blocks})'
-        f"{{ {body} }}"
-    )
-    for i in range(blocks):
-        for name, shape in ((f"w{i}", (WIDTH, WIDTH)), (f"b{i}", (WIDTH,))):
-            weights = random.normal(scale=0.1 / blocks, size=shape).astype(np.float32)
-            model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
-    folder = root / "data/chain"
-    folder.mkdir(parents=True)
-    onnx.save(model, folder / "model.onnx")
-    settings = {"model": {"path": "data/chain/model.onnx"}, "data": {}}
-    for use in ("calibration", "evaluation"):
-        inputs = random.standard_normal((samples, WIDTH, WIDTH), np.float32)
-        np.savez(folder / f"{use}.npz", x0=inputs)
-        settings["data"][use] = {"path": f"data/chain/{use}.npz"}
-    shutil.copytree(template_folder() / "conf", root / "conf")
-    (root / "conf/model/chain.yaml").write_text(f"# @package _global_\n{json.dumps(settings)}")
-    params = {"models": ["chain"], "precisions": precisions, "backend": backend, "overrides": {}}
-    (root / "params.yaml").write_text(json.dumps(params))
-
-
-def run_stage(root, *words):
-    """CPU seconds and peak MiB."""
-    command = [sys.executable, "-m", "enginemill", "stage", *words]
-    with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as process:
-        errors = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(words)} failed:\n{errors}")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
-def measure(nodes, samples, precisions, backend):
-    print(f"{nodes} nodes, {samples} samples", file=sys.stderr)
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        # A child starts from its parent's peak memory, so this process never holds the samples.
-        with ProcessPoolExecutor(1) as pool:
-            pool.submit(write_project, root, nodes, samples, precisions, backend).result()
-        run_stage(root, "configure")
-        costs = {stage: run_stage(root, stage, "chain") for stage in MODEL_STAGES}
-        for precision in precisions:
-            for stage in VARIANT_STAGES:
-                costs[f"{stage} {precision}"] = run_stage(root, stage, "chain", precision)
-        return costs | {"report": run_stage(root, "report")}
+        for name, size in shapes.items()
+    }
+    folder = own_folder(root)
+    save_model(root, f"({tensor} x0) => ({tensor} x{blocks}) {{ {body} }}", weights)
+    uses = ("calibration", "evaluation")
+    for use in uses:
+        np.savez(folder / f"{use}.npz", x0=random.standard_normal((samples, *shape), np.float32))
+    data = {use: {"path": f"{OWN}/{use}.npz"} for use in uses}
+    save_settings(root, {"data": data}, precisions, backend)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--network", choices=NETWORKS, default="dense")
     parser.add_argument("--nodes", type=int, default=200)
     parser.add_argument("--samples", type=int, default=512)
     parser.add_argument("--precision", default="fp16,int8")
     parser.add_argument("--backend", default="onnxruntime")
     arguments = parser.parse_args()
-    nodes, samples = arguments.nodes, arguments.samples
-    floor, base, more_samples, more_nodes = (
-        measure(*size, arguments.precision.split(","), arguments.backend)
-        for size in ((1, 8), (nodes, samples), (nodes, 10 * samples), (10 * nodes, samples))
-    )
+    nodes, samples, precisions = arguments.nodes, arguments.samples, arguments.precision.split(",")
+    sizes = ((1, 8), (nodes, samples), (nodes, 10 * samples), (10 * nodes, samples))
+    stages = [(stage, "model") for stage in MODEL_STAGES]
+    stages += [(stage, "model", precision) for precision in precisions for stage in VARIANT_STAGES]
 
-    print("| Stage | CPU s | 10x samples | 10x nodes | Peak MiB | 10x samples |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    missed = []
-    for stage, (_, memory) in base.items():
-        work, *larger = (
-            max(run[stage][0] - floor[stage][0], 0) for run in (base, more_samples, more_nodes)
-        )
-        growth = [seconds / max(work, RESOLUTION_S) for seconds in larger]
-        memory_growth = more_samples[stage][1] / memory
-        times = " | ".join(f"{s:.2f} s, {g:.1f}x" for s, g in zip(larger, growth, strict=True))
-        print(f"| {stage} | {work:.2f} | {times} | {memory:.0f} | {memory_growth:.2f}x |")
-        if max(growth) > 10 or memory_growth > MEMORY_GROWTH:
-            missed.append(stage)
-    print(f"\nTimes are net of start-up, and ratios are over at least {RESOLUTION_S} s.")
-    print(f"Over 10x the time or {MEMORY_GROWTH}x the memory: {', '.join(missed) or 'none'}")
-    return int(bool(missed))
+    with tempfile.TemporaryDirectory() as scratch:
+        roots = [Path(scratch, str(index)) for index in range(len(sizes))]
+        for root, size in zip(roots, sizes, strict=True):
+            apart(write_project, root, arguments.network, *size, precisions, arguments.backend)
+            run_stage(root, "configure")
+        table = Table("Stage", "samples", "nodes")
+        for words in [*stages, ("report",)]:
+            table.add(" ".join([words[0], *words[2:]]), *least_costs(roots, *words))
+    return table.finish()
 
 
 if __name__ == "__main__":
