@@ -9,7 +9,7 @@ from typing import NamedTuple
 TIME_GROWTH, MEMORY_GROWTH = 10, 1.1
 # Less work than this is lost in the spread of start-up times.
 RESOLUTION_S = 0.25
-_ROUNDS, _REPEATED_UNDER_S = 1, 40
+_ROUNDS, _REPEATED_UNDER_S = 3, 25
 
 
 class Cost(NamedTuple):

@@ -86,12 +86,13 @@ class OwnFiles:
             folder = self._folder
             if not all(self._is_free(folder / name, source.parent / name) for name in names):
                 folder /= key.removesuffix(".path").rpartition(".")[2]
+            planned = folder / source.name in self.sources
             for name in names:
                 if not self._is_free(folder / name, source.parent / name):
                     raise InputError(f"Two files would be copied to {folder / name}. Rename one.")
                 self.sources[folder / name] = source.parent / name
             destination = folder / source.name
-            if function and key.startswith("data."):
+            if function and key.startswith("data.") and not planned:
                 _log.warning(
                     "%s is copied with the modules that it imports from its folder. Put any data "
                     "that it reads in %s too, so that a change there reruns the pipeline.",
