@@ -1,4 +1,5 @@
 import json
+import sys
 from importlib.util import find_spec
 
 import numpy as np
@@ -8,7 +9,7 @@ import enginemill
 from enginemill.cli.main import main
 from enginemill.pipeline.verify import _names
 from tests.pipeline.faults import CRASH, before_publishing
-from tests.pipeline.projects import write_arrays, write_model
+from tests.pipeline.projects import run, write_arrays, write_model
 
 
 def test_engines_are_built_compared_and_loadable(tmp_path):
@@ -82,6 +83,14 @@ def test_a_bad_option_gets_one_message(tmp_path, monkeypatch, capsys, option, me
     assert main(["verify", "tiny.onnx", option]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory with ulimit")
+def test_an_enormous_shape_is_refused_under_a_memory_cap(tmp_path):
+    write_model(tmp_path / "tiny.onnx")
+    command = "ulimit -v 1048576; enginemill verify tiny.onnx --shape 100000x100000x100000"
+    [line] = run(tmp_path, "sh", "-c", command, status=2, OPENBLAS_NUM_THREADS="1").splitlines()
+    assert "over the limit" in line
 
 
 def test_names_are_stems_unless_they_collide(tmp_path):

@@ -64,7 +64,7 @@ def _spec(value: ir.Value) -> TensorSpec:
 
 def _takes_pixels(value: ir.Value) -> bool:
     """Keras's Rescaling layer, or a division by 255 or by a standard deviation in its units."""
-    if value.shape is None or len(value.shape) < 3:
+    if value.shape is None or len(value.shape) < 3 or value.dtype == ir.DataType.INT8:
         return False
     while len(uses := [use for use in value.uses() if not is_op(use.node, "Shape")]) == 1:
         node, index = uses[0]

@@ -10,6 +10,7 @@ from dvc.repo import Repo
 
 from enginemill.config.compose import template_folder
 from enginemill.errors import InputError, name_list
+from enginemill.pipeline import dvc_locks
 from enginemill.pipeline.changes import edit_params
 from enginemill.pipeline.layout import (
     CONF,
@@ -174,6 +175,7 @@ def _install(model: NewModel, edits: Edits) -> None:
     edits.expect(_pointer(layout))
     edits.expect(data / ".gitignore")
     logging.getLogger("dvc").setLevel(logging.WARNING)
+    dvc_locks.protect()
     try:
         with contextlib.chdir(root), Repo() as repo:
             repo.add(str(layout.own_files.relative_to(root)))
