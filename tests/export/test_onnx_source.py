@@ -68,6 +68,21 @@ def test_a_constant_node_may_be_external_too(export, tmp_path):
     assert (model.graph.initializers["w"].const_value.numpy() == 2).all()
 
 
+@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+def test_weights_outside_the_models_folder_are_refused(export, tmp_path, way):
+    path = save_external(tmp_path / "source", parse(NETWORK, w=(40, 30)))
+    outside = (path.parent / "w.bin").rename(tmp_path / "w.bin")
+    if way == "link":
+        (path.parent / "w.bin").symlink_to(outside)
+    else:
+        proto = onnx.load(path, load_external_data=False)
+        (entry,) = (e for e in proto.graph.initializer[0].external_data if e.key == "location")
+        entry.value = "../w.bin" if way == "relative" else str(outside)
+        path.write_bytes(proto.SerializeToString())
+    with pytest.raises(InputError, match="outside its own folder"):
+        export(path)
+
+
 def test_missing_external_weights_are_named(export, tmp_path):
     path = save_external(tmp_path / "source", parse(NETWORK, w=(40, 30)))
     (path.parent / "w.bin").unlink()
