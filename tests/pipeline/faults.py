@@ -26,6 +26,15 @@ def before_publishing(folder, ending, action):
     return _hook(folder, condition, action)
 
 
+def while_starting(folder, stage, action):
+    """Likewise. A stage acts before any code of ours has run in it."""
+    condition = (
+        "event == 'import' and arguments[0] == 'enginemill' "
+        f"and os.environ.get('DVC_STAGE') == {stage!r}"
+    )
+    return _hook(folder, condition, action)
+
+
 def while_writing(folder, name):
     """Likewise. A process dies of SIGXFSZ ten bytes into writing this file, or its scratch copy."""
     names = (name, f".{name}.partial")

@@ -96,7 +96,9 @@ def environment(**variables):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     if "PYTHONPATH" in variables and "PYTHONPATH" in os.environ:
         variables["PYTHONPATH"] += os.pathsep + os.environ["PYTHONPATH"]
-    return os.environ | identity | {"PATH": path, "COLUMNS": "200"} | variables
+    # DVC runs stages in $SHELL, and results must not depend on whose that is.
+    fixed = {"PATH": path, "COLUMNS": "200", "SHELL": "/bin/sh"}
+    return os.environ | identity | fixed | variables
 
 
 def run(root, *command, status=0, **variables):

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.pipeline.faults import KILL_DVC_ALONE, before_publishing, while_writing
-from tests.pipeline.projects import make_project, repro, reproducible_hashes, run
+from tests.pipeline.faults import KILL_DVC_ALONE, before_publishing, while_starting, while_writing
+from tests.pipeline.projects import make_project, repro, reproducible_hashes, run, write_project
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +25,16 @@ until truncate --size=-"$3" ../filler && dvc repro "$2"; do
 done
 cp -r artifacts ../..
 """
+# Shells, called with `-c COMMAND`. Bash is of the first kind, and dash of the second.
+GIVES_WAY = "exec $2"
+STAYS = "$2; exit $?"
+
+
+def write_shell(folder, script):
+    path = folder / "shell"
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return str(path)
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +48,12 @@ def test_dvc_is_killed(undisturbed, tmp_path):
     root = tmp_path / "clone"
     run(tmp_path, "git", "clone", "--quiet", undisturbed, root)
     command = ("dvc", "repro", TARGET)
-    hook = before_publishing(tmp_path / "hook", "tiny/model.onnx", KILL_DVC_ALONE)
-    run(root, *command, status=-signal.SIGKILL, PYTHONPATH=hook)
-    assert not (root / "artifacts/tiny/model.onnx").exists()
+    early = while_starting(tmp_path / "early", "export@tiny", KILL_DVC_ALONE)
+    late = before_publishing(tmp_path / "late", "tiny/model.onnx", KILL_DVC_ALONE)
+    for hook, script in ((late, GIVES_WAY), (late, STAYS), (early, STAYS)):
+        shell = write_shell(tmp_path, script)
+        run(root, *command, status=-signal.SIGKILL, PYTHONPATH=hook, SHELL=shell)
+        assert not (root / "artifacts/tiny/model.onnx").exists(), (hook, script)
 
     for name in ("dvc.lock", "rwlock"):
         hook = while_writing(tmp_path / name, name)
@@ -48,6 +61,13 @@ def test_dvc_is_killed(undisturbed, tmp_path):
     repro(root, TARGET)
     assert reproducible_hashes(root) == reproducible_hashes(undisturbed)
     assert not list(root.rglob("*.partial"))
+
+
+def test_a_stage_that_another_program_launches_for_dvc_runs_to_its_end(tmp_path):
+    """As under Slurm or in a container: DVC's variables are there, but DVC is not above it."""
+    root = write_project(tmp_path)
+    run(root, "enginemill", "stage", "configure", DVC_STAGE="configure")
+    assert (root / "resolved/tiny.json").is_file()
 
 
 def test_other_programs_load_nothing_for_it(tmp_path):

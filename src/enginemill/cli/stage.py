@@ -1,15 +1,12 @@
 """`enginemill stage`: the command behind every stage in dvc.yaml."""
 
 import argparse
-import ctypes
 import importlib
-import os
-import signal
-import sys
 from pathlib import Path
 
 from enginemill.config.settings import PRECISIONS
 from enginemill.pipeline.layout import Layout, check_model_name
+from enginemill.pipeline.orphans import end_with_dvc
 from enginemill.pipeline.resolved import read_resolved
 from enginemill.pipeline.runner import (
     MODEL_STAGES,
@@ -18,8 +15,6 @@ from enginemill.pipeline.runner import (
     run_stage,
     stage_module,
 )
-
-_PR_SET_PDEATHSIG = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    _end_with_dvc()
+    end_with_dvc()
     root, stage = Path(), arguments.stage
     if stage == "gate":
         return _gate(root)
@@ -50,12 +45,6 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         run_stage(stage, layout, settings)
     return 0
-
-
-def _end_with_dvc() -> None:
-    """A stage that outlived a killed DVC would write its outputs under the next run's feet."""
-    if sys.platform == "linux" and "DVC_STAGE" in os.environ:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def _gate(root: Path) -> int:
