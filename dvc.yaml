@@ -139,6 +139,7 @@ stages:
     outs:
       - artifacts/${item.m}/${item.p}/engine
       - artifacts/${item.m}/${item.p}/timing.cache: {persist: true}
+      - artifacts/${item.m}/${item.p}/timing.cache.sha256: {persist: true}
 
   compare:
     matrix: *variants

@@ -128,6 +128,10 @@ class Layout:
         return self.variant / "timing.cache"
 
     @property
+    def timing_cache_hash(self) -> Path:
+        return self.variant / "timing.cache.sha256"
+
+    @property
     def timings(self) -> Path:
         return self.variant / "timings.json"
 

@@ -1,6 +1,7 @@
 """The pipeline with backend=tensorrt, on the double."""
 
 import json
+from contextlib import chdir
 
 import numpy as np
 import onnx
@@ -15,16 +16,40 @@ from enginemill.config.settings import Settings
 from enginemill.config.tensorrt import TensorRTSettings
 from enginemill.errors import InputError
 from enginemill.pipeline.layout import Layout
-from enginemill.pipeline.resolved import at_precision
+from enginemill.pipeline.resolved import at_precision, read_resolved
 from enginemill.pipeline.runner import MODEL_STAGES, VARIANT_STAGES, run_stage
+from enginemill.pipeline.stages import configure
 from tests.backends.tensorrt.engines import PLUGIN, dense, request_for, rows
 from tests.doubles.gpu import COMPUTE_MS, COPY_MS
 from tests.doubles.switch import doubled, environment
-from tests.pipeline.projects import make_project, repro, write_params
+from tests.pipeline.projects import make_project, repro, run, write_params, write_project
 
 
 def read(path):
     return json.loads(path.read_text())
+
+
+@pytest.mark.parametrize("brought", [False, True])
+def test_an_altered_timing_cache_never_reaches_tensorrt(double, tmp_path, caplog, brought):
+    root = write_project(tmp_path, precisions=("fp32",), backend="tensorrt")
+    layout = Layout(root, "tiny", "fp32")
+    with chdir(root):
+        configure.run(root)
+        settings = read_resolved(layout.resolved, "fp32")
+        for stage in (*MODEL_STAGES, "calibrate", "sensitivity", "convert", "build"):
+            run_stage(stage, layout, settings)
+        assert double._core.CALLS.pop("time_tactic")
+        run_stage("build", layout, settings)
+        assert "time_tactic" not in double._core.CALLS
+
+        # The double would take this, as TensorRT may take a cache with a wrong byte.
+        layout.timing_cache.write_bytes(layout.timing_cache.read_bytes() + b" ")
+        if brought:
+            layout.timing_cache_hash.unlink()
+        run_stage("build", layout, settings)
+        assert ("time_tactic" in double._core.CALLS) != brought
+    assert ("timing.cache was truncated or altered" in caplog.text) != brought
+    run(layout.variant, "sha256sum", "--check", layout.timing_cache_hash)
 
 
 @pytest.mark.slow

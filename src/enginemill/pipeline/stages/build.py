@@ -5,7 +5,7 @@ from enginemill.backends.protocol import BuildRequest
 from enginemill.backends.registry import get_backend
 from enginemill.config.settings import Settings
 from enginemill.pipeline.layout import Layout
-from enginemill.pipeline.placeholder import free_place, hold_place
+from enginemill.pipeline.timing_cache import checked_timing_cache
 from enginemill.shapes.profile import read_profiles
 from enginemill.signature import Signature
 from enginemill.storage import check_seal, read_json
@@ -24,6 +24,5 @@ def run(layout: Layout, settings: Settings) -> None:
         timing_cache=layout.timing_cache,
         native_cache=layout.calibration_cache if native else None,
     )
-    free_place(layout.timing_cache)
-    build_engine(get_backend(settings.backend), request, layout.engine)
-    hold_place(layout.timing_cache)
+    with checked_timing_cache(layout.timing_cache, layout.timing_cache_hash):
+        build_engine(get_backend(settings.backend), request, layout.engine)
