@@ -41,6 +41,21 @@ def test_labels_become_class_numbers_where_they_name_one_class(tmp_path, given, 
     assert np.array_equal(labels(read(tmp_path, VECTORS, tmp_path / "d.npz")), expected)
 
 
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize(
+    "table",
+    [np.eye(3), np.array(["ant", "cat", "dog"]), np.arange(3.0), np.array([0, 1, 2.5])],
+    ids=["one-hot", "names", "floats", "scores"],
+)
+def test_the_last_of_many_labels_counts_in_how_the_first_are_read(tmp_path, write, table):
+    classes = np.append(np.arange(9000) % 2, 2)
+    write(tmp_path / "d.npz", x=noise(9001, 4), labels=table[classes])
+    found = np.array(labels(read(tmp_path, VECTORS, tmp_path / "d.npz", shapes="x:1~500,4")))
+    expected = table[classes] if 2.5 in table.tolist() else classes
+    assert found.dtype == expected.dtype
+    assert np.array_equal(found, expected)
+
+
 def test_a_long_array_in_fortran_order_keeps_its_rows(tmp_path):
     x = noise(9000, 2, 3)
     path = save(tmp_path / "d.npz", x=np.asfortranarray(x))
@@ -90,6 +105,19 @@ def test_a_folder_may_hold_one_file_for_each_input(tmp_path):
     samples = read(tmp_path, model(floats(None, 4), floats(None, 4, name="z")), tmp_path / "d")
     assert np.array_equal(rows(samples, "z"), -X)
     assert labels(samples) == Y
+
+
+@pytest.mark.parametrize(
+    ("name", "label"), [("x", "y"), ("X_test", "Y"), ("images", "labels"), ("x", "class")]
+)
+def test_a_folder_names_its_labels_as_an_archive_does(tmp_path, name, label):
+    (tmp_path / "d").mkdir()
+    np.save(tmp_path / "d" / name, X)
+    np.save(tmp_path / "d" / label, Y)
+    for path in (tmp_path / "d", save(tmp_path / "d.npz", **{name: X, label: Y})):
+        samples = read(tmp_path, VECTORS, path)
+        assert np.array_equal(rows(samples), X)
+        assert labels(samples) == Y
 
 
 def test_labels_among_many_files_are_refused(tmp_path):

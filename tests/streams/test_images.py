@@ -158,3 +158,22 @@ def test_a_damaged_image_is_named(folder, length):
     (folder / "bad.jpg").write_bytes((folder / "bad.jpg").read_bytes()[:length])
     with pytest.raises(InputError, match=r"bad\.jpg is damaged"):
         read(folder.parent, BYTES, folder)
+
+
+def test_a_few_batches_are_drawn_from_every_class_with_their_labels(folder):
+    for level in range(60):
+        grey(folder / str(level // 20) / f"{level}.png", level)
+    source = {"path": str(folder), "batches": 2}
+    first, second = (read(folder.parent, BYTES, source) for _ in range(2))
+    levels = rows(second)[:, 0, 0, 0].tolist()
+    assert len(set(levels)) == 16
+    assert labels(second) == [level // 20 for level in levels]
+    assert set(labels(second)) == {0, 1, 2}
+    assert first.digest == second.digest
+
+
+def test_an_image_beside_class_folders_is_named(folder):
+    for name in ("0/a.png", "1/a.png", "loose.png"):
+        grey(folder / name)
+    with pytest.raises(InputError, match=r"loose\.png lies beside class folders"):
+        read(folder.parent, BYTES, folder)

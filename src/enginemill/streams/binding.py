@@ -10,16 +10,17 @@ from enginemill.errors import InputError, name_list
 from enginemill.shapes.axes import describe, find_input
 from enginemill.shapes.limits import check_size
 from enginemill.signature import Array, TensorSpec
+from enginemill.streams.labels import LABEL_NAMES
 from enginemill.streams.reading import ModelInputs, Piece
 
-LABELS = "labels"
 UNNAMED = "arr_0"
-_LABEL_NAMES = (LABELS, "label", "y", "targets", "target")
+# `y` is only for arrays: in a table it may as well be a coordinate.
+_LABEL_NAMES = ("labels", "label", "y", *LABEL_NAMES)
 _PIECE_ELEMENTS = 2**18
 
 
 class Rows(Protocol):
-    """An array, which may still be on disk and then can be sliced only from front to back."""
+    """An array, which may still be on disk and then is best sliced from front to back."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -93,7 +94,7 @@ def cut_pieces(
     counts = {name: arrays[name].shape[0] for name in streamed}
     counts |= {name: 1 for name in whole if name in batched}
     if labels is not None:
-        counts[LABELS] = (*labels.shape, 1)[0]
+        counts["labels"] = (*labels.shape, 1)[0]
     if len(set(counts.values())) > 1:
         found = ", ".join(f"{count} in '{name}'" for name, count in counts.items())
         raise InputError(

@@ -1,49 +1,55 @@
 """The `images` stream: which files a folder or a list holds, and their labels."""
 
 import logging
-import sys
+import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain, groupby, zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from enginemill.errors import InputError, name_list
-from enginemill.signature import Array
 from enginemill.streams.labels import Labeller
+from enginemill.streams.ordering import sorted_on_disk
 from enginemill.streams.pixels import ImageInput, read_image
 from enginemill.streams.reading import IMAGE_SUFFIXES, Piece, Reading, visible_files
 
 _UNREADABLE = (".heic", ".heif", ".dng", ".cr2", ".nef", ".dcm", ".jxl")
 _log = logging.getLogger(__name__)
 
+Labelled = tuple[Path, float | None]
+
 
 def read_images(path: Path, reading: Reading) -> Iterator[Piece]:
     settings = reading.settings.image
     target = ImageInput.of(reading.model, settings)
-    files, labels = list_images(path, reading)
-    order: Sequence[int] = range(len(files))
-    if reading.source.batches:
-        # The first files of a sorted folder are all of one class.
-        order = np.random.default_rng(reading.settings.seed).permutation(len(files)).tolist()
-    for index in order:
-        inputs = {target.name: read_image(Path(files[index]), target, settings)}
-        label = None if labels is None else labels[index : index + 1]
-        yield Piece(files[index], inputs, label, intact="n" not in target.axes)
+    random = np.random.default_rng(reading.settings.seed)
+    # The first files of a sorted folder are all of one class. Sorting also finds a fault in the
+    # last row of a list before the first image is read.
+    rows = (
+        (random.random() if reading.source.batches else index, os.fsencode(file), label)
+        for index, (file, label) in enumerate(list_images(path, reading))
+    )
+    for _, stored, label in sorted_on_disk(rows, 3):
+        file = os.fsdecode(stored)
+        inputs = {target.name: read_image(Path(file), target, settings)}
+        labels = None if label is None else np.array([label])
+        yield Piece(file, inputs, labels, intact="n" not in target.axes)
 
 
-def list_images(path: Path, reading: Reading) -> tuple[list[str], Array | None]:
-    """The paths are strings, which take a fraction of the memory."""
-    if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
-        return [str(path)], None
+def list_images(path: Path, reading: Reading) -> Iterator[Labelled]:
+    """A folder is walked more than once, so that its names are never all held."""
     if path.is_file():
-        return _listed(path, reading)
-    images, skipped, lists = [], [], []
+        yield from [(path, None)] if _is_image(path) else _listed(path, reading)
+        return
+    firsts: dict[str, Path] = {}
+    skipped, lists = [], []
     for file in visible_files(path):
         suffix = file.suffix.lower()
-        if suffix in IMAGE_SUFFIXES:
-            images.append(str(file))
+        if _is_image(file):
+            firsts.setdefault(_subfolder(file, path), file)
         elif suffix in _UNREADABLE:
             skipped.append(file.name)
         elif suffix in (".csv", ".tsv") and file.parent == path:
@@ -58,32 +64,56 @@ def list_images(path: Path, reading: Reading) -> tuple[list[str], Array | None]:
             "to the one that labels the images."
         )
     if not lists:
-        return images, _folder_labels(path, images, reading)
-    files, labels = _listed(lists[0], reading)
-    if unlisted := sorted(set(images) - set(files)):
-        names = name_list((Path(file).relative_to(path) for file in unlisted), limit=3)
+        numbers = _class_numbers(path, firsts, reading)
+        yield from ((file, numbers.get(_subfolder(file, path))) for file in _images(path))
+        return
+    yield from _listed(lists[0], reading)
+    unlisted = _left_out(_images(path), (file for file, _ in _listed(lists[0], reading)))
+    if names := name_list((file.relative_to(path) for file in unlisted), limit=3):
         _log.warning("%s does not list %s, so they are not used.", lists[0], names)
-    return files, labels
 
 
-def _folder_labels(folder: Path, images: Sequence[str], reading: Reading) -> Array | None:
-    places = (Path(image).relative_to(folder).parts for image in images)
-    names = [sys.intern(parts[0]) for parts in places if len(parts) > 1]
-    classes = set(names)
+def _is_image(file: Path) -> bool:
+    return file.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _images(folder: Path) -> Iterator[Path]:
+    return filter(_is_image, visible_files(folder))
+
+
+def _subfolder(file: Path, folder: Path) -> str:
+    """Empty for a file that lies in the folder itself."""
+    first, *rest = file.parts[len(folder.parts) :]
+    return first if rest else ""
+
+
+def _left_out(files: Iterable[Path], listed: Iterable[Path]) -> Iterator[Path]:
+    marked = chain(
+        ((os.fsencode(file), False) for file in files),
+        ((os.fsencode(file), True) for file in listed),
+    )
+    for stored, rows in groupby(sorted_on_disk(marked, 2), key=lambda row: row[0]):
+        if not any(is_listed for _, is_listed in rows):
+            yield Path(os.fsdecode(stored))
+
+
+def _class_numbers(folder: Path, firsts: dict[str, Path], reading: Reading) -> dict[str, float]:
+    """The label of each subfolder, given the first image of each."""
+    names = list(filter(None, firsts))
     # One subfolder, such as `images`, is only where the files are kept.
-    if len(classes) < 2 and not any(n.isdigit() or n in reading.settings.classes for n in classes):
-        return None
-    if len(names) < len(images):
+    if len(names) < 2 and not any(n.isdigit() or n in reading.settings.classes for n in names):
+        return {}
+    if "" in firsts:
         if reading.split == "calibration":
-            return None
-        loose = next(image for image in images if Path(image).parent == folder)
+            return {}
         raise InputError(
-            f"{loose} lies beside class folders, so it has no label. Move it into one."
+            f"{firsts['']} lies beside class folders, so it has no label. Move it into one."
         )
-    return Labeller(reading, str(folder), lambda: names).numbers(names)
+    numbers = Labeller(reading, str(folder), lambda: names).numbers(names)
+    return {} if numbers is None else dict(zip(names, numbers.tolist(), strict=True))
 
 
-def _listed(path: Path, reading: Reading) -> tuple[list[str], Array | None]:
+def _listed(path: Path, reading: Reading) -> Iterator[Labelled]:
     from enginemill.streams.tables import FILE_COLUMNS, known_columns, open_table
 
     table = open_table(path, known_columns(reading, FILE_COLUMNS))
@@ -102,8 +132,9 @@ def _listed(path: Path, reading: Reading) -> tuple[list[str], Array | None]:
         )
 
     spellings = cache(_spellings)
-    files, values, rows = [], [], []
+    labeller = table.labeller(label, reading)
     for frame in table.chunks():
+        files = []
         for row, cell in frame[column].items():
             name = str(cell).strip().replace("\\", "/")
             exact = path.parent / name
@@ -114,22 +145,19 @@ def _listed(path: Path, reading: Reading) -> tuple[list[str], Array | None]:
                     f"Row {row} of {path} names '{name}', which {problem}. "
                     f"Give each image's path from {path.parent}."
                 )
-            files.append(str(matches[0]))
-        rows += frame.index.tolist()
-        values += [] if label is None else frame[label].tolist()
-    labeller = table.labeller(label, reading)
-    return files, None if label is None else labeller.numbers(values, rows)
+            files.append(matches[0])
+        labels = None if label is None else labeller.numbers(frame[label].tolist(), frame.index)
+        yield from zip_longest(files, [] if labels is None else labels.tolist())
 
 
 def _spellings(folder: Path) -> dict[str, list[Path]]:
     """Lists made on Windows or a Mac spell a name in any case, and datasets drop its suffix."""
     spellings: dict[str, list[Path]] = {}
-    for file in visible_files(folder):
-        if file.suffix.lower() in IMAGE_SUFFIXES:
-            relative = file.relative_to(folder)
-            forms = (relative.as_posix(), relative.with_suffix("").as_posix(), file.name, file.stem)
-            for form in set(map(_folded, forms)):
-                spellings.setdefault(form, []).append(file)
+    for file in _images(folder):
+        relative = file.relative_to(folder)
+        forms = (relative.as_posix(), relative.with_suffix("").as_posix(), file.name, file.stem)
+        for form in set(map(_folded, forms)):
+            spellings.setdefault(form, []).append(file)
     return spellings
 
 

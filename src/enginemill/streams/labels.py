@@ -13,6 +13,10 @@ from enginemill.errors import InputError, name_list
 from enginemill.signature import Array, TensorSpec
 from enginemill.streams.reading import Reading
 
+LABEL_NAMES = (
+    *("label", "labels", "class", "target", "targets", "class_id", "label_id", "class_name"),
+    *("gold_label", "category", "sentiment"),
+)
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 

@@ -13,6 +13,7 @@ from enginemill.errors import InputError
 from enginemill.shapes.axes import batch_axis
 from enginemill.shapes.resolve import DEFAULT_BATCH, Declared, declare_profiles
 from enginemill.signature import Arrays, Signature, TensorSpec
+from enginemill.streams.ordering import sorted_on_disk
 from enginemill.streams.roles import find_roles, tie_axes
 from enginemill.streams.rows import Layout
 
@@ -118,17 +119,19 @@ def _batched(specs: Sequence[TensorSpec], declared: Sequence[Declared]) -> tuple
 
 def visible_files(folder: Path) -> Iterator[Path]:
     """The files under a folder, less hidden ones, with `2` before `10`."""
-    with file_errors(folder):
-        names = sorted(os.listdir(folder))  # noqa: PTH208 (a Path takes several times the memory)
-    names.sort(key=lambda name: re.sub(r"[0-9]+", lambda run: f"\0{run[0]:0>20}", name))
-    for name in names:
-        entry = folder / name
-        if name.startswith((".", "~$")) or name in ("__MACOSX", "@eaDir"):
-            continue
+    for _, stored in sorted_on_disk(_keyed_names(folder), 2):
+        entry = folder / os.fsdecode(stored)
         if not entry.is_dir():
             yield entry
         elif not (entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve())):
             yield from visible_files(entry)
+
+
+def _keyed_names(folder: Path) -> Iterator[tuple[bytes, bytes]]:
+    with file_errors(folder), os.scandir(os.fsencode(folder)) as entries:
+        for name in (entry.name for entry in entries):
+            if not name.startswith((b".", b"~$")) and name not in (b"__MACOSX", b"@eaDir"):
+                yield re.sub(rb"[0-9]+", lambda run: b"\0" + run[0].zfill(20), name), name
 
 
 @contextmanager

@@ -12,14 +12,10 @@ import pandas as pd
 
 from enginemill.errors import InputError, name_list
 from enginemill.streams.delimited import check_rows, find_header, open_text, plain
-from enginemill.streams.labels import Labeller
+from enginemill.streams.labels import LABEL_NAMES, Labeller
 from enginemill.streams.reading import IMAGE_SUFFIXES, Reading, file_errors
 from enginemill.streams.roles import takes_tokens
 
-LABEL_COLUMNS = (
-    *("label", "labels", "class", "target", "class_id", "label_id", "class_name"),
-    *("gold_label", "category", "sentiment"),
-)
 FILE_COLUMNS = (
     *("file", "filename", "file_name", "path", "filepath", "file_path"),
     *("image", "image_path", "image_name", "image_id", "img"),
@@ -63,7 +59,7 @@ class Table:
         if name is None:
             inputs = {plain(spec.name) for spec in reading.model.specs}
             taken = inputs | set(map(plain, reading.settings.columns))
-            return self.find([each for each in LABEL_COLUMNS if each not in taken])
+            return self.find([each for each in LABEL_NAMES if each not in taken])
         if name and reading.split == "evaluation":
             return self.require(name, "data.label_column")
         return self.find([name] if name else [])
@@ -78,7 +74,7 @@ class Table:
 
 def known_columns(reading: Reading, own: Collection[str]) -> set[str]:
     settings = reading.settings
-    names = (*own, *LABEL_COLUMNS, *settings.columns, settings.label_column or "")
+    names = (*own, *LABEL_NAMES, *settings.columns, settings.label_column or "")
     return {plain(name) for name in names if name and not name.isdigit()}
 
 
@@ -171,28 +167,7 @@ def _json_lines(path: Path) -> Table:
 
 
 def _parquet(path: Path) -> Table:
-    import pyarrow
-    import pyarrow.parquet
+    from enginemill.streams.parquet import parquet_chunks, parquet_columns
 
-    def damaged(error: Exception) -> InputError:
-        return InputError(f"{path} is damaged, or is not Parquet: {error}. Save it again.")
-
-    try:
-        schema = pyarrow.parquet.read_schema(path)
-    except pyarrow.ArrowException as error:
-        raise damaged(error) from error
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    columns = [name for name in schema.names if name not in index]
-
-    def chunks() -> Iterator[pd.DataFrame]:
-        row = 1
-        try:
-            with pyarrow.parquet.ParquetFile(path, buffer_size=2**14, pre_buffer=False) as file:
-                for batch in file.iter_batches(256, columns=columns, use_threads=False):
-                    arrays = [array.to_numpy(zero_copy_only=False) for array in batch.columns]
-                    yield pd.DataFrame(dict(enumerate(arrays)), range(row, row + len(batch)))
-                    row += len(batch)
-        except (pyarrow.ArrowException, OSError) as error:
-            raise damaged(error) from error
-
-    return Table(path, columns, True, chunks)
+    columns = parquet_columns(path)
+    return Table(path, columns, True, lambda: parquet_chunks(path, columns))

@@ -67,4 +67,4 @@ def _listed_images(split: str, table: Path, settings: Settings, signature: Signa
         return []
     from enginemill.streams.images import list_images
 
-    return list(map(Path, list_images(table, reading)[0]))
+    return [file for file, _ in list_images(table, reading)]
