@@ -1,4 +1,4 @@
-"""Real DVC on a tiny project. One test tells the whole story, so that it is built once."""
+"""Real DVC on a tiny project. One test tells most of the story, so that it is built once."""
 
 import json
 import signal
@@ -13,9 +13,22 @@ from tests.pipeline.projects import (
     reproducible_hashes,
     run,
     stages_run,
+    write_params,
 )
 
 pytestmark = pytest.mark.slow
+
+GENERATOR = """
+import numpy as np
+
+def samples():
+    for row in np.random.default_rng(3).normal(size=({count}, 16)):
+        yield row, {{"name": "any"}}
+"""
+METRIC = """
+def score(outputs, labels):
+    return {factor} * sum(map(len, labels))
+"""
 
 
 def test_a_project_through_its_days(tmp_path):
@@ -73,3 +86,18 @@ def check_an_experiment(root):
     assert not plots.get("errors")
     for name in ("latency", "tradeoff", "layers"):
         assert set(plots["data"][name][0]["revisions"]) == {"HEAD", "workspace"}
+
+
+def test_editing_a_generator_or_a_metric_changes_the_recorded_result(tmp_path):
+    root = make_project(tmp_path)
+    own = {
+        "data": {"evaluation": {"path": "data/tiny/feed.py:samples"}},
+        "budget": {"metric": "data/tiny/score.py:score"},
+    }
+    write_params(root, precisions=("fp32",), tiny=own)
+    for count, factor in ((16, 1), (16, 3), (24, 3)):
+        (root / "data/tiny/feed.py").write_text(GENERATOR.format(count=count))
+        (root / "data/tiny/score.py").write_text(METRIC.format(factor=factor))
+        repro(root, "compare@tiny-fp32")
+        accuracy = json.loads((root / "metrics/tiny/fp32/accuracy.json").read_text())
+        assert accuracy["metric"] == count * factor

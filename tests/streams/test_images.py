@@ -93,6 +93,16 @@ def test_each_fit(folder, settings, expected):
     assert rows(read(folder.parent, BYTES, folder, image=image))[0, ..., 1].tolist() == expected
 
 
+@pytest.mark.parametrize(("height", "width"), [(35, 52), (47, 35), (35, 35)])
+def test_a_photo_of_the_right_scale_is_cropped_and_normalized_exactly(folder, height, width):
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    Image.fromarray(pixels).save(folder / "a.png")
+    image = ImageSettings(shorter_side=35, mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
+    found = rows(read(folder.parent, model(floats(None, 24, 24, 3)), folder, image=image))[0]
+    centre = pixels[(height - 24) // 2 :, (width - 24) // 2 :][:24, :24]
+    assert np.array_equal(found, np.float32((centre / 255 - image.mean) / image.std))
+
+
 def test_a_model_of_any_size_takes_its_range_from_the_images(folder):
     for name, size in (("a.png", (6, 5)), ("b.png", (9, 7))):
         Image.new("RGB", size).save(folder / name)
