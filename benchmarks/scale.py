@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from growth.costs import Table, apart, least_costs, run_stage
+from growth.costs import Table, apart, mean_costs, run_stage
 from growth.projects import OWN, own_folder, save_model, save_settings
 
 from enginemill.pipeline.runner import MODEL_STAGES, VARIANT_STAGES
@@ -75,7 +75,7 @@ def main():
             run_stage(root, "configure")
         table = Table("Stage", "samples", "nodes")
         for words in [*stages, ("report",)]:
-            table.add(" ".join([words[0], *words[2:]]), *least_costs(roots, *words))
+            table.add(" ".join([words[0], *words[2:]]), *mean_costs(roots, *words))
     return table.finish()
 
 

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from growth.costs import Table, apart, least_costs, run_stage
+from growth.costs import Table, apart, mean_costs, run_stage
 from growth.projects import OWN, own_folder, save_model, save_settings
 
 FEATURES, SIDE, WORDS = 64, 32, 1000
@@ -31,8 +31,10 @@ def samples():
 SOURCES = {
     "npz": (VECTORS, "samples.npz", 50_000),
     "npz, by column": (VECTORS, "samples.npz", 50_000),
+    "npz, float labels": (VECTORS, "samples.npz", 50_000),
     "npy files": (VECTORS, "samples", 5_000),
     "images": (PICTURES, "samples", 5_000),
+    "images, listed": (PICTURES, "samples", 5_000),
     "text": (TOKENS, "samples.tsv", 20_000),
     "csv": (VECTORS, "samples.csv", 20_000),
     "parquet": (VECTORS, "samples.parquet", 50_000),
@@ -49,16 +51,21 @@ def write_source(source, path, count):
     x = random.standard_normal((count, FEATURES), np.float32)
     labels = np.arange(count) % 3
     if source.startswith("npz"):
-        np.savez_compressed(path, x=x if source == "npz" else np.asfortranarray(x), labels=labels)
+        x = np.asfortranarray(x) if source == "npz, by column" else x
+        labels = labels.astype(np.float32) if source == "npz, float labels" else labels
+        np.savez_compressed(path, x=x, labels=labels)
     elif source == "npy files":
         path.mkdir()
         for index, row in enumerate(x):
             np.save(path / str(index), row)
-    elif source == "images":
+    elif source.startswith("images"):
         for index, label in enumerate(labels):
             (path / str(label)).mkdir(parents=True, exist_ok=True)
             pixels = random.integers(0, 256, (SIDE, SIDE + 8, 3), np.uint8)
             Image.fromarray(pixels).save(path / str(label) / f"{index}.jpg")
+        if source == "images, listed":
+            files = [f"{label}/{index}.jpg" for index, label in enumerate(labels)]
+            pd.DataFrame({"file": files, "label": labels}).to_csv(path / "labels.csv", index=False)
     elif source == "text":
         words = [f"word{index}" for index in range(WORDS)]
         path.with_name("vocab.txt").write_text("\n".join(["[PAD]\n[UNK]\n[CLS]\n[SEP]", *words]))
@@ -95,7 +102,7 @@ def main():
                 apart(write_project, root, source, size)
                 run_stage(root, "configure")
                 run_stage(root, "export", "model")
-            table.add(f"{source}, {count:,}", *least_costs(roots.values(), "data", "model"))
+            table.add(f"{source}, {count:,}", *mean_costs(roots.values(), "data", "model"))
     return table.finish()
 
 

@@ -3,13 +3,15 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from statistics import fmean
 from typing import NamedTuple
 
 TIME_GROWTH, MEMORY_GROWTH = 10, 1.1
 # Less work than this is lost in the spread of start-up times.
 RESOLUTION_S = 0.25
-_ROUNDS, _REPEATED_UNDER_S = 3, 25
+_ROUNDS, _ENOUGH_S = 3, 25
 
 
 class Cost(NamedTuple):
@@ -34,14 +36,30 @@ def run_stage(root, *words):
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def least_costs(roots, *words):
-    """For each project, the least of a few runs. They take turns, and a long one is run once."""
+def mean_costs(roots, *words):
+    """For each project, the mean of its runs. All projects run at once, over and over.
+
+    A shared machine's speed drifts by a fifth within a minute. This way a long run and the short
+    ones that it is compared with meet the same drift.
+    """
     runs = {root: [] for root in roots}
-    for _ in range(_ROUNDS):
-        for root, costs in runs.items():
-            if not costs or costs[0].seconds < _REPEATED_UNDER_S:
-                costs.append(run_stage(root, *words))
-    return [Cost(*map(min, zip(*costs, strict=True))) for costs in runs.values()]
+
+    def repeat(root):
+        while not all(map(_enough, runs.values())) and not failed.is_set():
+            try:
+                runs[root].append(run_stage(root, *words))
+            except SystemExit:
+                failed.set()
+                raise
+
+    failed = threading.Event()
+    with ThreadPoolExecutor(len(runs)) as pool:
+        list(pool.map(repeat, runs))
+    return [Cost(*map(fmean, zip(*costs, strict=True))) for costs in runs.values()]
+
+
+def _enough(costs):
+    return len(costs) >= _ROUNDS or sum(cost.seconds for cost in costs) >= _ENOUGH_S
 
 
 class Table:
