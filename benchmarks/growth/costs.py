@@ -43,16 +43,15 @@ def mean_costs(roots, *words):
     ones that it is compared with meet the same drift.
     """
     runs = {root: [] for root in roots}
+    over = threading.Event()
 
     def repeat(root):
-        while not all(map(_enough, runs.values())) and not failed.is_set():
-            try:
+        try:
+            while not over.is_set() and not all(map(_enough, runs.values())):
                 runs[root].append(run_stage(root, *words))
-            except SystemExit:
-                failed.set()
-                raise
+        finally:
+            over.set()
 
-    failed = threading.Event()
     with ThreadPoolExecutor(len(runs)) as pool:
         list(pool.map(repeat, runs))
     return [Cost(*map(fmean, zip(*costs, strict=True))) for costs in runs.values()]

@@ -77,12 +77,16 @@ def check_hashes(folder: Path, hashes: Mapping[str, str]) -> None:
             )
 
 
+def checksum_lines(hashes: Mapping[str, str]) -> bytes:
+    """Hashes by file name, in the format that `sha256sum -c` reads."""
+    return "".join(f"{digest}  {name}\n" for name, digest in hashes.items()).encode()
+
+
 def seal(folder: Path) -> None:
-    """Record the hash of every file in a folder, in the format that `sha256sum -c` reads."""
+    """Record the hash of every file in a folder."""
     hashes = folder_hashes(folder)
     hashes.pop(CHECKSUMS, None)
-    lines = "".join(f"{digest}  {name}\n" for name, digest in hashes.items())
-    (folder / CHECKSUMS).write_text(lines, encoding="utf-8", newline="\n")
+    (folder / CHECKSUMS).write_bytes(checksum_lines(hashes))
 
 
 def check_seal(folder: Path) -> str:

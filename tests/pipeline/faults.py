@@ -1,4 +1,7 @@
-"""Makes child processes die at a chosen step, through Python's audit hooks."""
+"""Makes writes fail, and child processes die at a chosen step, through Python's audit hooks."""
+
+import resource
+from contextlib import contextmanager
 
 _HOOK = """
 import os, resource, signal, sys, time
@@ -18,6 +21,17 @@ _DIE_AT_BYTE_TEN = (
     "signal.signal(signal.SIGXFSZ, signal.SIG_DFL); "
     "resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))"
 )
+
+
+@contextmanager
+def file_size_limit(size):
+    """Writes past this size fail, as they do on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def before_publishing(folder, ending, action):

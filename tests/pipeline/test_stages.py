@@ -1,8 +1,7 @@
 """The stage functions, called in this process on a tiny project."""
 
-import resource
 import shutil
-from contextlib import chdir, contextmanager
+from contextlib import chdir
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from enginemill.pipeline.runner import MODEL_STAGES, VARIANT_STAGES, run_stage
 from enginemill.pipeline.stages import configure
 from enginemill.storage import folder_hashes
 from enginemill.streams.records import write_record
+from tests.pipeline.faults import file_size_limit
 from tests.pipeline.projects import make_project, reproducible_hashes
 
 STAGES = (*MODEL_STAGES, *VARIANT_STAGES)
@@ -52,17 +52,6 @@ def declared(built):
 @pytest.fixture
 def root(built, tmp_path):
     return shutil.copytree(built, tmp_path / "naïve 模型 folder")
-
-
-@contextmanager
-def file_size_limit(size):
-    """Writes past this size fail, as they do on a full disk."""
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def under(path, folders):

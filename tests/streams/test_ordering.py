@@ -1,5 +1,4 @@
 import os
-import resource
 import tracemalloc
 
 import numpy as np
@@ -7,6 +6,7 @@ import pytest
 
 from enginemill.streams.ordering import sorted_on_disk
 from enginemill.streams.reading import visible_files
+from tests.pipeline.faults import file_size_limit
 
 
 def shuffled(count):
@@ -18,13 +18,8 @@ def test_more_rows_than_the_cache_holds_come_out_sorted():
 
 
 def test_a_failed_write_is_an_ordinary_error():
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, before[1]))
-    try:
-        with pytest.raises(OSError, match="Sorting in a temporary file failed"):
-            list(sorted_on_disk(shuffled(40_000), 2))
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    with pytest.raises(OSError, match="Sorting in a temporary file failed"), file_size_limit(4096):
+        list(sorted_on_disk(shuffled(40_000), 2))
 
 
 def test_files_come_in_the_order_that_people_count_in(tmp_path):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from enginemill.pipeline.placeholder import free_place, hold_place
-from enginemill.storage import atomic_file, file_sha256
+from enginemill.storage import atomic_file, checksum_lines, file_sha256
 
 _log = logging.getLogger(__name__)
 
@@ -35,5 +35,4 @@ def checked_timing_cache(cache: Path, record: Path) -> Iterator[None]:
 
 
 def _line(cache: Path) -> bytes:
-    """In the format that `sha256sum -c` reads."""
-    return f"{file_sha256(cache)}  {cache.name}\n".encode()
+    return checksum_lines({cache.name: file_sha256(cache)})

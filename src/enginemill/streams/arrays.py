@@ -7,9 +7,8 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 
 from enginemill.errors import InputError, name_list
-from enginemill.shapes.axes import find_input
 from enginemill.streams.array_labels import numbered
-from enginemill.streams.binding import UNNAMED, bind_names, cut_pieces, label_name
+from enginemill.streams.binding import UNNAMED, bind_names, cut_pieces, label_name, named_inputs
 from enginemill.streams.labels import LABEL_NAMES
 from enginemill.streams.reading import Piece, Reading, visible_files
 from enginemill.streams.stored_array import StoredArray, open_arrays
@@ -51,7 +50,7 @@ def _groups(path: Path, reading: Reading) -> Iterator[tuple[Path, Mapping[str, P
         # One more than could go together.
         files = list(islice(group, len(specs) + 2))
         stems = {file.stem: file for file in files if file.suffix.lower() == ".npy"}
-        bound = {spec.name: stem for spec in specs if (stem := find_input(spec.name, stems))}
+        bound = named_inputs(stems, reading.model)
         named = all(spec.name in bound for spec in reading.model.needed)
         label = label_name(stems, bound)
         if named and len(stems) == len(files) <= len(specs) + bool(label):

@@ -28,10 +28,15 @@ class Rows(Protocol):
     def __getitem__(self, rows: slice, /) -> Array: ...
 
 
+def named_inputs(given: Collection[str], model: ModelInputs) -> dict[str, str]:
+    """From each input that an array is named after, to that array's name."""
+    return {spec.name: key for spec in model.specs if (key := find_input(spec.name, given))}
+
+
 def bind_names(given: Collection[str], model: ModelInputs, origin: str) -> dict[str, str]:
     """From each input's name to its name in the data."""
     needed = [spec.name for spec in model.needed]
-    names = {spec.name: key for spec in model.specs if (key := find_input(spec.name, given))}
+    names = named_inputs(given, model)
     others = set(given) - {label_name(given, names)}
     if len(needed) == len(others) == 1 and not names:
         return {needed[0]: others.pop()}
