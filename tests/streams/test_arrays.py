@@ -227,3 +227,19 @@ def test_a_second_array_in_one_npy_file_is_not_silently_lost(tmp_path):
         np.save(file, X)
     with pytest.raises(InputError, match=r"480 bytes for \[11, 4\] float32"):
         read(tmp_path, VECTORS, tmp_path / "d.npy")
+
+
+def test_int64_is_narrowed_only_where_every_value_fits(tmp_path):
+    signature, x = model(floats(None, 4, dtype="int32")), np.arange(44).reshape(11, 4)
+    found = rows(read(tmp_path, signature, save(tmp_path / "d.npz", x=x)))
+    assert found.dtype == np.int32
+    assert np.array_equal(found, x)
+    with pytest.raises(InputError, match="holds 2147483648, which the model's int32 cannot"):
+        read(tmp_path, signature, save(tmp_path / "d.npz", x=x + 2**31 - 43))
+
+
+def test_one_sample_over_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("enginemill.streams.prepare.MAX_SAMPLES", 10)
+    assert read(tmp_path, VECTORS, save(tmp_path / "d.npz", x=X[:10])).count == 10
+    with pytest.raises(InputError, match=r"over 10 samples.*data\.evaluation\.batches"):
+        read(tmp_path, VECTORS, save(tmp_path / "d.npz", x=X))
