@@ -106,6 +106,8 @@ def test_load_imports_no_pipeline_library(bench):
         "a = Conv(x, w)  b = Tanh(a)  y = ConvTranspose(b, w)",
         "a = MatMul(x, m)  y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(a)",
         "a = MatMul(x, m)  b = Relu(a)  y = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(b)",
+        "a = MatMul(x, m)  b = Softmax(a)  y = MatMul(b, x)",
+        "a = MatMul(x, m)  b = Tanh(a)  c = Softmax(b)  y = MatMul(c, x)",
     ],
 )
 def test_graphs_that_openvino_alone_gets_wrong(tmp_path, body, precision):

@@ -1,4 +1,4 @@
-"""Exact rewrites around two faults by which OpenVINO 2026's CPU plugin gives wrong results."""
+"""Exact rewrites around faults by which OpenVINO 2026's CPU plugin gives wrong results."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,6 +27,8 @@ def repair(model: Any) -> None:
             _unshare_weights(node, addresses)
         elif kind in ("AvgPool", "MaxPool") and _follows_matmul(node):
             _shield(node)
+        elif kind == "Softmax" and _is_attention_with_int8_weights(node):
+            _keep_unfused(node)
     model.validate_nodes_and_infer_types()
 
 
@@ -73,3 +75,46 @@ def _shield(pool: Any) -> None:
     value = pool.input_value(0)
     unchanged = ops.maximum(value, ops.constant(-np.inf, value.get_element_type()))
     pool.input(0).replace_source_output(unchanged.output(0))
+
+
+def _is_attention_with_int8_weights(softmax: Any) -> bool:
+    before, after = _nearest_matmuls(softmax, _sources), _nearest_matmuls(softmax, _readers)
+    return bool(before and after) and any(map(_has_int8_weights, before + after))
+
+
+def _sources(node: Any) -> list[Any]:
+    return [value.get_node() for value in node.input_values()]
+
+
+def _readers(node: Any) -> list[Any]:
+    return [use.get_node() for value in node.outputs() for use in value.get_target_inputs()]
+
+
+def _nearest_matmuls(start: Any, neighbours: Callable[[Any], list[Any]]) -> list[Any]:
+    pending, seen, found = [start], set(), []
+    while pending:
+        for node in neighbours(pending.pop()):
+            kind = node.get_type_name()
+            if node.get_name() not in seen:
+                seen.add(node.get_name())
+                if kind == "MatMul":
+                    found.append(node)
+                elif kind not in (*_PRODUCTS, "ShapeOf", "Softmax"):
+                    pending.append(node)
+    return found
+
+
+def _has_int8_weights(matmul: Any) -> bool:
+    source = matmul.input_value(1).get_node()
+    while source.get_type_name() in (*_DEQUANTIZATION, "Transpose"):
+        source = source.input_value(0).get_node()
+    return source.get_type_name() == "Constant" and source.get_element_type().is_integral()
+
+
+def _keep_unfused(softmax: Any) -> None:
+    """With VNNI, MatMul > Softmax > MatMul becomes one kernel, which misreads INT8 weights.
+
+    That kernel cannot hold a Roll, and a Roll by nothing is a plain copy.
+    """
+    copy = ops.roll(softmax.input_value(0), np.int64(0), np.int64(0))
+    softmax.input(0).replace_source_output(copy.output(0))
