@@ -37,7 +37,7 @@ class Variant:
         self.folder = root / "artifacts/m" / precision
         self.metrics = root / "metrics/m" / precision
         self.engine = self.folder / "engine"
-        graph = root / "graph.onnx"
+        graph = self.graph = root / "graph.onnx"
         onnx.save(onnx.parser.parse_model(GRAPH), graph)
         request = BuildRequest(graph, precision, SIGNATURE, [PROFILE])
         build_engine(get_backend(backend), request, self.engine)
@@ -50,7 +50,9 @@ class Variant:
         path, out = self.folder / "conversion.json", self.metrics / "accuracy.json"
         write_json(path, CONVERSION | conversion)
         reference = ({"y": np.float32(factor) * batch.inputs["x"]} for batch in self.samples)
-        compare_engine(self.engine, self.samples, reference, BudgetSettings(), path, out)
+        compare_engine(
+            self.engine, self.graph, self.samples, reference, BudgetSettings(), path, out
+        )
         return json.loads(out.read_text())
 
     def benchmark(self, *batch_sizes):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enginemill.backends import cpu
 from enginemill.backends.manifest import Environment, Manifest
@@ -13,7 +13,21 @@ from enginemill.config.build import BuildSettings
 from enginemill.precision.target import Target
 from enginemill.signature import Array, Arrays
 
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
 _GRAPH = "emulation.onnx"
+
+
+def write_emulation(model: "ir.Model", folder: Path) -> Path:
+    """Save the model as a CPU must run it to round as a GPU does. This changes the model."""
+    from enginemill.execution.half import emulate_half, has_half
+    from enginemill.graph.files import save_model
+
+    if has_half(model):
+        emulate_half(model)
+    save_model(model, folder / _GRAPH)
+    return folder / _GRAPH
 
 
 class EmulatedRunner:
@@ -49,19 +63,16 @@ class EmulatedBackend(cpu.NoCalibrator):
         return Target()
 
     def build(self, request: BuildRequest, folder: Path) -> Mapping[str, Any]:
-        from enginemill.execution.half import emulate_half, has_half
-        from enginemill.graph.files import load_model, save_model
+        from enginemill.graph.files import load_model
         from enginemill.graph.preflight import check_preflight
 
         cpu.refuse_plugins(request, self.name)
         model = load_model(request.graph)
         release = request.settings.tensorrt.version
         warnings = check_preflight(model, release)
-        if has_half(model):
-            emulate_half(model)
-        save_model(model, folder / _GRAPH)
+        emulation = write_emulation(model, folder)
         del model
-        EmulatedRunner(folder / _GRAPH, request.settings.threads).close()
+        EmulatedRunner(emulation, request.settings.threads).close()
         return {"preflight": {"tensorrt": release, "warnings": list(map(asdict, warnings))}}
 
     def check(self, manifest: Manifest) -> None:

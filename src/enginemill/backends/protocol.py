@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from enginemill.backends.manifest import Environment, Manifest
 from enginemill.config.build import BuildSettings
@@ -80,3 +80,11 @@ class Backend(Protocol):
         """Raises InputError, with the fix, if this machine cannot load such an engine."""
 
     def open(self, folder: Path, manifest: Manifest) -> Runner: ...
+
+
+@runtime_checkable
+class BuildsAhead(Protocol):
+    """A backend that can build an engine on a machine that cannot run it."""
+
+    def obstacle(self, manifest: Manifest) -> str | None:
+        """What keeps such an engine from running here, with the fix. None if nothing does."""

@@ -90,11 +90,9 @@ def _text(results: Sequence[Mapping[str, Any]]) -> str:
     ]
     devices: dict[str, dict[str, None]] = {}
     for result in ran:
-        timed = "" if "latency_ms" in result else ", which gives no timings"
-        place = f"{result['backend']} on {result['device']}{timed}"
-        devices.setdefault(place, {})[result["case"]] = None
+        devices.setdefault(_place(result), {})[result["case"]] = None
     notes += [
-        f"{', '.join(names) + ' ran' if len(devices) > 1 else 'Ran'} with {place}."
+        f"{', '.join(names)} {place}." if len(devices) > 1 else f"{place[0].upper()}{place[1:]}."
         for place, names in devices.items()
     ]
     parts.append("\n".join(map(plain, notes)))
@@ -107,6 +105,13 @@ def _text(results: Sequence[Mapping[str, Any]]) -> str:
             )
             parts.append(columns(head_of_profile, rows, right=[3]))
     return "\n\n".join(filter(None, parts))
+
+
+def _place(result: Mapping[str, Any]) -> str:
+    if result.get("predicted"):
+        return f"built with {result['backend']}, accuracy predicted, not run"
+    timed = "" if "latency_ms" in result else ", which gives no timings"
+    return f"ran with {result['backend']} on {result['device']}{timed}"
 
 
 def _kept(result: Mapping[str, Any]) -> list[str]:

@@ -16,7 +16,7 @@ from enginemill.config.data import DataSettings
 from enginemill.config.model import ModelSettings
 
 PRECISIONS = ("fp32", "fp16", "int8", "mixed")
-BACKENDS = ("auto", "tensorrt", "onnxruntime", "openvino", "emulated")
+BACKENDS = ("auto", "tensorrt", "tensorrt-rtx", "onnxruntime", "openvino", "emulated")
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import psutil
 
 from enginemill.backends.engine import check_engine, load
 from enginemill.backends.inputs import checked_inputs
+from enginemill.backends.manifest import Manifest
+from enginemill.backends.prediction import not_run_note
 from enginemill.backends.protocol import LayerRun
 from enginemill.config.benchmark import BenchmarkSettings
 from enginemill.config.budget import budget_key
@@ -27,9 +29,40 @@ _BUSY_SHARE = 0.25
 _log = logging.getLogger(__name__)
 
 
+@dataclass
+class _Measurements:
+    figures: dict[str, Any] = field(default_factory=dict)
+    summaries: list[dict[str, Any]] = field(default_factory=list)
+    raw: list[dict[str, Any]] = field(default_factory=list)
+    layers: list[LayerRun] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
 def benchmark_engine(
     engine: Path, samples: Samples, settings: BenchmarkSettings, out: Path, timings: Path
 ) -> None:
+    manifest, not_run = Manifest.read(engine), not_run_note(engine)
+    found = _Measurements(notes=[not_run]) if not_run else _measure(engine, samples, settings)
+    host = ", ".join(f"{key} {value}" for key, value in host_fingerprint().items())
+    counts = Counter(layer.precision for layer in found.layers)
+    layers = list(map(asdict, found.layers))
+    write_json(timings, {"format_version": FORMAT_VERSION, "shapes": found.raw, "layers": layers})
+    write_json(
+        out,
+        {
+            **found.figures,
+            "engine_size_bytes": manifest.size_bytes,
+            **identity(manifest),
+            "shapes": found.summaries,
+            "layers": [{"precision": name, "count": n} for name, n in counts.most_common()],
+            "notes": found.notes,
+            "provenance": provenance(manifest, {"host": host}),
+            "format_version": FORMAT_VERSION,
+        },
+    )
+
+
+def _measure(engine: Path, samples: Samples, settings: BenchmarkSettings) -> _Measurements:
     """Time each shape. The first gives the headline figures, the memory and the layer profile."""
     manifest = check_engine(engine)
     signature, process = manifest.signature, psutil.Process()
@@ -77,25 +110,7 @@ def benchmark_engine(
         notes.append("The machine was busy with other work while timing. Time it again when quiet.")
     if not summaries:
         notes.append(f"The {manifest.backend} backend predicts accuracy and gives no timings.")
-    host = ", ".join(f"{key} {value}" for key, value in host_fingerprint().items())
-    counts = Counter(layer.precision for layer in layers)
-    write_json(
-        timings,
-        {"format_version": FORMAT_VERSION, "shapes": raw, "layers": list(map(asdict, layers))},
-    )
-    write_json(
-        out,
-        {
-            **figures,
-            "engine_size_bytes": manifest.size_bytes,
-            **identity(manifest),
-            "shapes": summaries,
-            "layers": [{"precision": name, "count": n} for name, n in counts.most_common()],
-            "notes": notes,
-            "provenance": provenance(manifest, {"host": host}),
-            "format_version": FORMAT_VERSION,
-        },
-    )
+    return _Measurements(figures, summaries, raw, layers, notes)
 
 
 def _allow_for(share: float, summary: dict[str, Any]) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from enginemill.backends.engine import check_engine, load
+from enginemill.backends.engine import check_engine
 from enginemill.backends.manifest import Manifest
+from enginemill.backends.prediction import load_or_emulate, not_run_note
 from enginemill.config.budget import BudgetSettings, budget_key
 from enginemill.errors import name_list
 from enginemill.evaluation.comparison import Comparison
@@ -21,6 +22,7 @@ _log = logging.getLogger(__name__)
 
 def compare_engine(
     engine: Path,
+    graph: Path,
     samples: Samples,
     reference: Iterable[Arrays],
     budget: BudgetSettings,
@@ -33,6 +35,9 @@ def compare_engine(
     """
     manifest = Manifest.read(engine)
     flags, notes = _caveats(manifest, read_json(conversion, 1))
+    if not_run := not_run_note(engine):
+        flags["predicted"] = True
+        notes.insert(0, not_run)
     if plugins := manifest.signature.plugins:
         check_engine(engine)
         figures: dict[str, Any] = {"passed": None, "compared": False}
@@ -43,7 +48,7 @@ def compare_engine(
         )
     else:
         comparison = Comparison(budget, manifest.precision, manifest.signature)
-        with load(engine) as loaded:
+        with load_or_emulate(engine, graph) as loaded:
             pairs = zip(samples, reference, strict=True)
             for batch, expected in track(pairs, "Comparing", len(samples)):
                 comparison.add(batch, expected, loaded.run(batch.inputs))

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from enginemill.backends.engine import Engine, build_engine, load
+from enginemill.backends.engine import Engine, build_engine
+from enginemill.backends.prediction import load_or_emulate, not_run_note
 from enginemill.backends.protocol import BuildRequest
 from enginemill.backends.registry import get_backend
 from enginemill.calibration.statistics import gather_statistics
@@ -114,7 +115,7 @@ class _Bench:
         request = BuildRequest(graph, precision, self._signature, [self._profile], self._build)
         manifest = build_engine(self._backend, request, folder / "engine")
         nodes = conversion["nodes"]
-        with load(folder / "engine") as engine:
+        with load_or_emulate(folder / "engine", graph) as engine:
             result: Result = {
                 **identity(manifest),
                 "converted": precision == "fp32" or precision in nodes.values(),
@@ -126,6 +127,8 @@ class _Bench:
             result |= self._time(engine, result["flops"], result["bytes"])
             kernels = engine.runner.layers(self._graph.inputs)
         result["ran_in"] = sorted({kernel.precision for kernel in kernels} - {"reformat", "other"})
+        if not_run_note(folder / "engine"):
+            result["predicted"] = True
         if self._case.profile:
             result["profile"] = list(map(asdict, kernels))
         return result

@@ -10,6 +10,7 @@ from enginemill.streams.samples import Samples
 def run(layout: Layout, settings: Settings) -> None:
     compare_engine(
         layout.engine,
+        layout.graph,
         Samples(layout.evaluation_samples),
         read_reference(layout.reference),
         settings.budget,

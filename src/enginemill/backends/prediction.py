@@ -1,0 +1,43 @@
+"""Engines that were built here but cannot run here, whose accuracy emulation predicts."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from enginemill.backends.emulated import EmulatedRunner, write_emulation
+from enginemill.backends.engine import Engine, load
+from enginemill.backends.manifest import Manifest
+from enginemill.backends.protocol import BuildsAhead
+from enginemill.backends.registry import get_backend
+from enginemill.errors import InputError
+from enginemill.graph.weights import model_sha256
+from enginemill.storage import check_hashes
+
+
+def not_run_note(engine: Path) -> str | None:
+    """What to say of an engine that this machine can build but not run. None for any other."""
+    manifest = Manifest.read(engine)
+    backend = get_backend(manifest.backend)
+    if not isinstance(backend, BuildsAhead) or not (obstacle := backend.obstacle(manifest)):
+        return None
+    check_hashes(engine, manifest.files)
+    return f"Built, accuracy predicted, not run. {obstacle}"
+
+
+@contextmanager
+def load_or_emulate(engine: Path, graph: Path) -> Iterator[Engine]:
+    """The engine or, where it has a `not_run_note`, an emulation of the graph that it came from."""
+    if not_run_note(engine) is None:
+        with load(engine) as loaded:
+            yield loaded
+        return
+    from enginemill.graph.files import load_model
+
+    manifest = Manifest.read(engine)
+    if model_sha256(graph) != manifest.graph_sha256:
+        raise InputError(f"{engine} was not built from {graph}. Build it again.")
+    with tempfile.TemporaryDirectory(prefix="enginemill-") as scratch:
+        emulation = write_emulation(load_model(graph), Path(scratch))
+        with Engine(manifest, EmulatedRunner(emulation, manifest.settings["threads"])) as emulated:
+            yield emulated
