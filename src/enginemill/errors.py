@@ -5,6 +5,10 @@ import errno
 import tempfile
 from collections.abc import Iterable
 
+CRASHED = 3
+"""The exit status for a bug of ours. Python's own, 1, would pass for a missed budget."""
+CRASH_NOTICE = "This is a bug in enginemill, not in your input. Please report the traceback."
+
 
 class InputError(Exception):
     """A model, file, setting or machine cannot be used. The message gives the cause and the fix.
@@ -13,8 +17,18 @@ class InputError(Exception):
     """
 
 
-def told(error: InputError | OSError) -> str:
+NO_BUG = (InputError, OSError, MemoryError)
+"""Failures that come from the input or the machine, and so get a message and no traceback."""
+
+
+def told(error: InputError | OSError | MemoryError) -> str:
     """The message for a failure that is no bug of ours."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        detail = f": {str(error).rstrip('.')}" if str(error) else ""
+        return (
+            f"Memory ran out{detail}. Use smaller `shapes` or a smaller batch size, or give the "
+            "process more memory."
+        )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return (
             f"The disk is full: {error}. Free some space, where the outputs go and in "

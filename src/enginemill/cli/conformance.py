@@ -2,10 +2,12 @@
 
 import argparse
 import logging
+import sys
 from collections import Counter
 
 from enginemill.backends.registry import get_backend, installed_backends
 from enginemill.config.choices import check_choice
+from enginemill.errors import CRASH_NOTICE, CRASHED
 from enginemill.pipeline.conformance import (
     FAILED,
     PASSED,
@@ -58,6 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
     failures = [result for result in results if result.verdict == FAILED]
     for result in failures:
         print(f"\n{result.case} on {result.backend} at {result.precision}: {result.problem}")
+    if any(result.crashed for result in failures):
+        print(f"error: {CRASH_NOTICE}", file=sys.stderr)
+        return CRASHED
     return 1 if failures else 0
 
 

@@ -5,11 +5,12 @@ import importlib
 import io
 import logging
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 
 from enginemill.cli.columns import printable
-from enginemill.errors import InputError, told
+from enginemill.errors import CRASH_NOTICE, CRASHED, NO_BUG, told
 
 # Each is a module of this package with `add_arguments(parser)` and `run(arguments) -> int`.
 _COMMANDS = {
@@ -34,11 +35,24 @@ class _Formatter(logging.Formatter):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        return _run(_parse(list(sys.argv[1:] if argv is None else argv)))
+    except NO_BUG as error:
+        print(printable(f"error: {told(error)}"), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except Exception:
+        print(printable(f"{traceback.format_exc()}error: {CRASH_NOTICE}"), file=sys.stderr)
+        return CRASHED
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="enginemill",
         description="Build FP32, FP16 and INT8 engines, with evidence of accuracy and speed.",
-        epilog="Exit status: 0 passed, 1 a budget was missed, 2 some input cannot be used.",
+        epilog="Exit status: 0 passed, 1 a budget was missed, 2 some input cannot be used, "
+        "3 a bug in enginemill.",
     )
     parser.add_argument("--version", action="version", version=version("enginemill"))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -48,8 +62,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"enginemill.cli.{name}")
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
+    return parser.parse_args(words)
 
+
+def _run(arguments: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
@@ -61,11 +77,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.propagate = False
     try:
         status: int = arguments.run(arguments)
-    except (InputError, OSError) as error:
-        print(printable(f"error: {told(error)}"), file=sys.stderr)
-        status = 2
-    except KeyboardInterrupt:
-        status = 130
     finally:
         log.removeHandler(handler)
         log.propagate = True

@@ -36,6 +36,7 @@ class Result:
     verdict: str
     """UNCHANGED is for a correct engine that has nothing at this precision: it is not a pass."""
     problem: str = ""
+    crashed: bool = False
 
 
 def run_conformance(
@@ -77,7 +78,7 @@ def _judge(worker: Worker, model: Layout, settings: Settings) -> Result:
         for stage in ("calibrate", "convert", "build", "compare"):
             worker.run(stage, layout, settings)
     except (InputError, StageError) as error:
-        return replace(result, problem=str(error))
+        return replace(result, problem=str(error), crashed=isinstance(error, StageError))
     accuracy, conversion = read_json(layout.accuracy), read_json(layout.conversion)
     if not accuracy["passed"]:
         missed = (check["check"] for check in accuracy["checks"] if not check["passed"])

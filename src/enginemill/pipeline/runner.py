@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import IO, Any, Self
 
 from enginemill.config.settings import Settings
-from enginemill.errors import InputError, told
+from enginemill.errors import NO_BUG, InputError, told
 from enginemill.pipeline.layout import Layout
 
 MODEL_STAGES = ("export", "data", "reference", "statistics", "layers")
@@ -24,7 +24,7 @@ CHECK_STAGES = ("calibrate", "convert", "build", "compare")
 
 
 class StageError(Exception):
-    """A stage raised something other than InputError. The message holds its traceback."""
+    """A bug of ours in a stage that ran in the worker. The message holds its traceback."""
 
 
 def stage_module(stage: str) -> str:
@@ -61,6 +61,11 @@ class Worker:
                 logging.getLogger(reply.name).log(reply.levelno, "%s", reply.msg)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise InputError(_crash(stage, layout, self._stop())) from None
+        except KeyboardInterrupt:
+            # At once, since the caller's clean-up removes the folder that it is writing to.
+            self._process.kill()
+            self._stop()
+            raise
         if reply is not None:
             raise reply
 
@@ -132,7 +137,7 @@ def serve() -> None:
         try:
             run_stage(stage, layout, settings, **options)
             _send(replies, None)
-        except (InputError, OSError) as error:
+        except NO_BUG as error:
             _send(replies, InputError(told(error)))
-        except Exception:
+        except BaseException:
             _send(replies, StageError(f"The {stage} stage failed:\n{traceback.format_exc()}"))

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -15,7 +16,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from enginemill.errors import InputError, told
+from enginemill.errors import CRASH_NOTICE, NO_BUG, InputError, told
 from enginemill.pipeline.changes import edit_params
 from enginemill.pipeline.layout import PARAMS, Layout
 from enginemill.pipeline.sweep import reproduce
@@ -67,8 +68,10 @@ class Task:
         # An exception would make Hydra drop the jobs that it has not launched yet.
         try:
             outcome = self._run(plan, Path(hydra.runtime.output_dir, "job.log"))
-        except (InputError, OSError) as error:
+        except NO_BUG as error:
             outcome = {"error": told(error)}
+        except Exception:
+            outcome = {"error": traceback.format_exc() + CRASH_NOTICE}
         write_json(self.outcome_path(hydra.job.num), outcome)
 
     def outcome_path(self, number: int) -> Path:
@@ -115,6 +118,8 @@ class Task:
                 last = line.strip() or last
                 cause = last.removeprefix("error: ") if line.startswith("error: ") else cause
                 _log.info("    %s: %s", plan.label, line.rstrip())
+        if process.returncode and cause == CRASH_NOTICE:
+            raise InputError(f"The traceback is in {log}. {CRASH_NOTICE}")
         if process.returncode:
             raise InputError(cause or f"{last} (see {log})")
 

@@ -11,6 +11,7 @@ import logging
 import os
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import groupby
@@ -24,6 +25,8 @@ from dvc.stage import Stage
 from dvc.stage.cache import RunCacheNotFoundError, StageCache
 from dvc.stage.exceptions import MissingDataSource
 from filelock import FileLock, ReadWriteLock
+
+from enginemill.errors import CRASH_NOTICE, NO_BUG, told
 
 _log = logging.getLogger(__name__)
 
@@ -132,3 +135,7 @@ if __name__ == "__main__":
         sys.exit(f"error: {error}. It is not in DVC's cache either. Run `dvc pull`.")
     except DvcException as error:
         sys.exit(str(error))
+    except NO_BUG as error:
+        sys.exit(f"error: {told(error)}")
+    except Exception:
+        sys.exit(f"{traceback.format_exc()}error: {CRASH_NOTICE}")
