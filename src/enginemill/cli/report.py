@@ -1,6 +1,7 @@
 """`enginemill report`, and the table and verdict that other commands end with."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from rich.console import Console
 from rich.measure import Measurement
 from rich.text import Text
 
+from enginemill.errors import InputError
 from enginemill.report.cells import measured_on, printable, result_columns
 from enginemill.report.page import PAGE, write_page
 from enginemill.report.results import Result
@@ -15,6 +17,7 @@ from enginemill.report.revisions import read_revision
 from enginemill.report.terminal import terminal_table
 from enginemill.report.verdict import verdict
 
+_OUR_TITLE = "· enginemill</title>".encode()
 _LEAST_NEEDED = ("Max error", "Samples/s", "p99 ms", "Agreement", "Batch", "Cosine")
 """The columns that a narrow terminal loses first."""
 
@@ -31,11 +34,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     root = Path()
+    _check_replaceable(arguments.out)
     history = [read_revision(root, rev) for rev in dict.fromkeys(arguments.revisions)]
     results = write_page(root, arguments.out, history)
     show_results(results)
     print(f"Wrote {arguments.out}")
     return 0
+
+
+def _check_replaceable(out: Path) -> None:
+    """Only a page of ours is replaced, or an empty file such as `mktemp` makes."""
+    if out.is_dir() or not os.path.lexists(out):
+        return
+    if out.is_file():
+        with out.open("rb") as file:
+            head = file.read(4096)
+        if _OUR_TITLE in head or not (head or out.is_symlink()):
+            return
+    raise InputError(
+        f"{out} exists, and is not a page that enginemill wrote. Move it away, or name another "
+        "file with --out."
+    )
 
 
 def show_results(results: Sequence[Result]) -> int:

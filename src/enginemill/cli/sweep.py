@@ -4,11 +4,12 @@ import argparse
 import sys
 from pathlib import Path
 
+from enginemill.errors import CRASH_NOTICE, CRASHED
 from enginemill.pipeline.sweep.launch import run_sweep
 from enginemill.pipeline.sweep.multirun import PRIMARY, multirun
 from enginemill.report.cells import printable
 from enginemill.report.results import by_model
-from enginemill.report.sweep import sweep_table, sweep_text, sweep_verdict, write_csv
+from enginemill.report.sweep import sweep_table, sweep_text, sweep_verdict
 
 _TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
@@ -46,16 +47,16 @@ def run(arguments: argparse.Namespace) -> int:
         _show(arguments, overrides)
         return 0
     sweep = run_sweep(Path.cwd(), overrides)
-    table = sweep_table(sweep.jobs)
-    write_csv(table, sweep.folder / "sweep.csv")
-    print("", sweep_text(table), "", *sweep_verdict(sweep.jobs), sep="\n")
-    print(f"\nThe table is in {sweep.folder / 'sweep.csv'}.")
+    print("", sweep_text(sweep_table(sweep.jobs)), "", *sweep_verdict(sweep.jobs), sep="\n")
+    print(f"\nThe table is in {sweep.table}.")
     results = [job.result for job in sweep.jobs if job.result]
     if results:
         print("`dvc exp apply NAME` brings an experiment into the workspace.", flush=True)
     for job in sweep.jobs:
         if job.error:
             print(f"error: {job.name} failed: {printable(job.error)}", file=sys.stderr)
+    if any(CRASH_NOTICE in (job.error or "") for job in sweep.jobs):
+        return CRASHED
     if len(results) < len(sweep.jobs):
         return 2
     return int(any(all(each.failed for each in group) for group in by_model(results).values()))

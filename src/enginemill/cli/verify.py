@@ -6,6 +6,7 @@ import sys
 from enginemill.cli.columns import printable
 from enginemill.cli.options import add_model_options, shape_spec
 from enginemill.config.settings import BACKENDS, PRECISIONS
+from enginemill.errors import CRASH_NOTICE
 from enginemill.pipeline.verify import verify
 
 
@@ -47,6 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
     errors = [(each.model, each.error) for each in verification.outcomes if each.error]
     for model, error in dict.fromkeys(errors):
         print(printable(f"error: {model}: {error}"), file=sys.stderr)
+    if any(outcome.crashed for outcome in verification.outcomes):
+        print(f"error: {CRASH_NOTICE}", file=sys.stderr)
     models = {outcome.model for outcome in verification.outcomes}
     if errors and len(models) > 1:
         print(

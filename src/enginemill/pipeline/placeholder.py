@@ -16,6 +16,10 @@ def hold_place(path: Path) -> None:
             partial.write_bytes(_TEXT)
 
 
+def is_placeholder(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size == len(_TEXT) and path.read_bytes() == _TEXT
+
+
 def free_place(path: Path) -> None:
-    if path.is_file() and path.stat().st_size == len(_TEXT) and path.read_bytes() == _TEXT:
+    if is_placeholder(path):
         path.unlink()

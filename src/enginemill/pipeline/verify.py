@@ -2,11 +2,11 @@
 
 import logging
 import os
-import shutil
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,11 @@ from enginemill.config.calibration import CalibrationSettings
 from enginemill.config.choices import check_choice
 from enginemill.config.compose import compose_settings, template_folder
 from enginemill.config.settings import BACKENDS, PRECISIONS, Settings
-from enginemill.errors import InputError
+from enginemill.errors import CRASHED, InputError
+from enginemill.pipeline.folder_lock import exclusive_use
 from enginemill.pipeline.layout import CONF, PARAMS, Layout
+from enginemill.pipeline.named_files import check_not_read
+from enginemill.pipeline.out_folder import OutFolder
 from enginemill.pipeline.resolved import at_precision, reads_samples
 from enginemill.pipeline.runner import CHECK_STAGES, StageError, Worker
 from enginemill.storage import read_json
@@ -39,6 +42,8 @@ class Outcome:
     engine: Path | None = None
     """The folder to give to `load`, if `out` was given."""
     error: str | None = None
+    crashed: bool = False
+    """The error is a bug in enginemill and holds its traceback. The input is not at fault."""
 
     @property
     def passed(self) -> bool:
@@ -52,7 +57,9 @@ class Verification:
 
     @property
     def status(self) -> int:
-        """0 if all passed, 1 if a budget was missed, 2 if some input could not be used."""
+        """0 if all passed, 1 if a budget was missed, 2 for unusable input, 3 for a bug of ours."""
+        if any(outcome.crashed for outcome in self.outcomes):
+            return CRASHED
         if any(outcome.error for outcome in self.outcomes):
             return 2
         return 0 if all(outcome.passed for outcome in self.outcomes) else 1
@@ -105,22 +112,43 @@ def verify(
     unread = settings.calibration != CalibrationSettings() or (calibration_data and eval_data)
     if unread and precisions == ["fp32"]:
         _log.warning("FP32 is not calibrated. To use the calibration options, add precision int8.")
-    if out is not None:
-        _check_out(Path(out))
+    by_name = {
+        name: replace(settings, model=replace(settings.model, path=str(path)))
+        for name, path in zip(_names(paths), paths, strict=True)
+    }
+    return Verification(_verify_all(by_name, precisions, None if out is None else Path(out)))
 
+
+def _verify_all(
+    models: Mapping[str, Settings], precisions: Sequence[str], out: Path | None
+) -> tuple[Outcome, ...]:
     outcomes: list[Outcome] = []
-    with tempfile.TemporaryDirectory(prefix="enginemill-") as scratch, Worker() as worker:
-        for number, (name, path) in enumerate(zip(_names(paths), paths, strict=True), start=1):
-            if len(paths) > 1:
-                _log.info("[%d/%d] %s", number, len(paths), path)
-            layout = Layout(Path(scratch if out is None else out), name)
-            own = replace(settings, model=replace(settings.model, path=str(path)))
-            found = list(_verify_model(worker, layout, own, precisions))
-            if out is None:
-                shutil.rmtree(layout.artifacts, ignore_errors=True)
-                found = [replace(outcome, engine=None) for outcome in found]
-            outcomes += found
-    return Verification(tuple(outcomes))
+    with ExitStack() as stack:
+        folders = {}
+        if out is not None:
+            _check_out(out)
+            stack.enter_context(exclusive_use(out))
+            folders = {name: OutFolder(Layout(out, name), precisions) for name in models}
+            replaced = [path for folder in folders.values() for path in folder.ours]
+            check_not_read(replaced, list(models.values()))
+            for folder in folders.values():
+                folder.withdraw_verdicts()
+        worker = stack.enter_context(Worker())
+        for number, (name, settings) in enumerate(models.items(), start=1):
+            if len(models) > 1:
+                _log.info("[%d/%d] %s", number, len(models), settings.model.path)
+            with folders[name].scratch() if folders else _temporary(name) as layout:
+                found = list(_verify_model(worker, layout, settings, precisions))
+            for outcome in found:
+                kept = out and not outcome.error and Layout(out, name, outcome.precision).engine
+                outcomes.append(replace(outcome, engine=kept or None))
+    return tuple(outcomes)
+
+
+@contextmanager
+def _temporary(name: str) -> Iterator[Layout]:
+    with tempfile.TemporaryDirectory(prefix="enginemill-") as scratch:
+        yield Layout(Path(scratch), name)
 
 
 def _verify_model(
@@ -136,20 +164,18 @@ def _verify_model(
             notice.cancel()
 
     calibrated = [each for each in precisions if reads_samples(at_precision(settings, each))]
-    errors: dict[str, str] = {}
+    errors: dict[str, Exception] = {}
     try:
         run("export", model)
-        # The metrics of an earlier run into this folder would be about another model.onnx.
-        shutil.rmtree(model.root / "metrics" / model.name, ignore_errors=True)
         run("data", model, calibrate=bool(calibrated))
         run("reference", model)
     except (InputError, StageError) as error:
-        errors = dict.fromkeys(precisions, str(error))
+        errors = dict.fromkeys(precisions, error)
     if calibrated and not errors:
         try:
             run("statistics", model)
         except (InputError, StageError) as error:
-            errors = dict.fromkeys(calibrated, str(error))
+            errors = dict.fromkeys(calibrated, error)
     for precision in precisions:
         layout = replace(model, precision=precision)
         try:
@@ -157,11 +183,12 @@ def _verify_model(
                 for stage in CHECK_STAGES:
                     run(stage, layout)
         except (InputError, StageError) as error:
-            errors[precision] = str(error)
+            errors[precision] = error
         if precision in errors:
-            yield Outcome(model.name, precision, error=errors[precision])
+            crashed = isinstance(errors[precision], StageError)
+            yield Outcome(model.name, precision, error=str(errors[precision]), crashed=crashed)
         else:
-            yield Outcome(model.name, precision, read_json(layout.accuracy), layout.engine)
+            yield Outcome(model.name, precision, read_json(layout.accuracy))
 
 
 def _precisions(precision: str | Sequence[str]) -> list[str]:

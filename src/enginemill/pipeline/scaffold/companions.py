@@ -19,7 +19,7 @@ def companions(key: str, file: Path, settings: Settings, signature: Signature) -
     if file.is_dir():
         return found
     if key == "model.path" and suffix == ".onnx":
-        found += _external_weights(file)
+        found += external_weights(file)
     elif suffix == ".py":
         _add_imported(file, file.parent, found)
     elif key == "data.tokenizer":
@@ -36,7 +36,7 @@ def companions(key: str, file: Path, settings: Settings, signature: Signature) -
     return names
 
 
-def _external_weights(model: Path) -> Iterator[Path]:
+def external_weights(model: Path) -> Iterator[Path]:
     import onnx
     from onnx.external_data_helper import ExternalDataInfo, _get_all_tensors
 

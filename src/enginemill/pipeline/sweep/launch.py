@@ -19,11 +19,12 @@ from enginemill.pipeline.params import Params, read_params
 from enginemill.pipeline.repository import git_answer, repository_roots
 from enginemill.pipeline.sweep.checkouts import Snapshot, head_commit, workspace_tree
 from enginemill.pipeline.sweep.experiments import experiments
+from enginemill.pipeline.sweep.folder import TABLE, sweep_folder
 from enginemill.pipeline.sweep.job import Plan, Task
 from enginemill.pipeline.sweep.multirun import PRIMARY, Multirun, multirun, project_hydra
 from enginemill.pipeline.sweep.scope import built_stages, job_scope
 from enginemill.report.results import Result
-from enginemill.report.sweep import Job
+from enginemill.report.sweep import Job, sweep_table, write_csv
 from enginemill.storage import read_json
 
 _AWAITED = "awaited"
@@ -34,8 +35,8 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Sweep:
     jobs: list[Job]
-    folder: Path
-    """Hydra's folder for this sweep, which git ignores."""
+    table: Path
+    """A CSV file in Hydra's folder for this sweep."""
 
 
 def run_sweep(root: Path, overrides: Sequence[str]) -> Sweep:
@@ -56,15 +57,16 @@ def run_sweep(root: Path, overrides: Sequence[str]) -> Sweep:
     except DvcException as error:
         raise InputError(f"DVC cannot read this project: {error}") from error
     store = home / ".dvc" / "tmp" / "sweeps"
-    with _scratch_folder(store) as scratch, project_hydra(root, params, scratch) as hydra:
+    with (
+        sweep_folder(folder),
+        _scratch_folder(store) as scratch,
+        project_hydra(root, params, scratch) as hydra,
+    ):
         snapshot = Snapshot(root, top, baseline, workspace_tree(root, top, home, scratch / "index"))
         timings = store / "timings" / baseline
         if timings.exists() and not experiments(snapshot):
             shutil.rmtree(timings)
         task = Task(plans, snapshot, scratch, cache, timings)
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            (folder / ".gitignore").write_text("*\n", encoding="utf-8")
         # Hydra's default for the folder holds the time, which has moved on.
         pinned = f"hydra.sweep.dir={QuotedString(str(folder), Quote.single).with_quotes()}"
         try:
@@ -75,9 +77,10 @@ def run_sweep(root: Path, overrides: Sequence[str]) -> Sweep:
             _log.warning("The launcher failed: %s", error)
             (scratch / _AWAITED).touch()
         jobs = [_job(task, number, folder) for number in range(len(plans))]
+        write_csv(sweep_table(jobs), folder / TABLE)
     if any(job.result for job in jobs):
         _warn_about_applying(plans, params, top, [home / ".dvc", root / "data"])
-    return Sweep(jobs, folder)
+    return Sweep(jobs, folder / TABLE)
 
 
 def _plans(asked: Multirun, params: Params, built: set[str]) -> list[Plan]:
