@@ -1,8 +1,10 @@
 """Bringing the files that a model's settings name into data/<model>/."""
 
 import logging
+import os
 import shutil
-from itertools import chain
+from collections.abc import Iterator
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from enginemill.config.settings import Settings
 from enginemill.errors import InputError
 from enginemill.pipeline.layout import Layout
 from enginemill.pipeline.scaffold.companions import companions
+from enginemill.pipeline.scaffold.undo import is_free_for
 from enginemill.signature import Signature
 from enginemill.streams.usercode import split_reference
 
@@ -50,16 +53,9 @@ class OwnFiles:
             elif value:
                 section[last] = self._place(key, value)
 
-    def copy(self) -> None:
-        for destination, source in self.sources.items():
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            # Without permissions: a file from a download cache is often read-only.
-            if source.is_dir():
-                shutil.copytree(
-                    source, destination, ignore=_LEFT_BEHIND, copy_function=shutil.copyfile
-                )
-            else:
-                shutil.copyfile(source, destination)
+    def copies(self) -> dict[Path, Path]:
+        """The source of each single file, by its destination."""
+        return dict(chain.from_iterable(starmap(_files, self.sources.items())))
 
     def _place(self, key: str, value: str) -> str:
         file, function = split_reference(value)
@@ -103,4 +99,20 @@ class OwnFiles:
         return f"{relative}:{function}" if function else relative
 
     def _is_free(self, destination: Path, source: Path) -> bool:
-        return self.sources.get(destination, source) == source and not destination.exists()
+        if self.sources.get(destination, source) != source:
+            return False
+        if not os.path.lexists(destination):
+            return True
+        alike = destination.is_dir() == source.is_dir()
+        return alike and all(starmap(is_free_for, _files(destination, source)))
+
+
+def _files(destination: Path, source: Path) -> Iterator[tuple[Path, Path]]:
+    if not source.is_dir():
+        yield destination, source
+        return
+    names = sorted(entry.name for entry in source.iterdir())
+    left = _LEFT_BEHIND(source, names)
+    for name in names:
+        if name not in left:
+            yield from _files(destination / name, source / name)

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-import shutil
+import os
 from pathlib import Path
 
 from dvc.exceptions import DvcException
@@ -12,6 +12,7 @@ from enginemill.config.compose import template_folder
 from enginemill.errors import InputError, name_list
 from enginemill.pipeline import dvc_locks
 from enginemill.pipeline.changes import edit_params
+from enginemill.pipeline.folder_lock import exclusive_use
 from enginemill.pipeline.layout import (
     CONF,
     FINGERPRINT,
@@ -31,8 +32,10 @@ from enginemill.pipeline.repository import (
 )
 from enginemill.pipeline.scaffold.model import ModelRequest, NewModel, inspect_model
 from enginemill.pipeline.scaffold.naming import model_name
-from enginemill.pipeline.scaffold.undo import Edits, all_or_nothing
+from enginemill.pipeline.scaffold.undo import Edits, all_or_nothing, is_free_for
+from enginemill.storage import atomic_folder, scratch_beside
 
+_PIPELINE = "dvc.yaml"
 _PARAMS = """\
 # What `dvc repro` builds. Each model's settings are in conf/model/<name>.yaml.
 models: [{name}]
@@ -62,41 +65,44 @@ def init_project(folder: Path, request: ModelRequest) -> str:
     root = folder.resolve()
     layout = Layout(root, model_name(request.source, request.name))
     template = template_folder()
-    shipped = [Path("dvc.yaml"), *_shipped_conf(template)]
-    _check_vacant(root, shipped)
-    _check_new(layout, request)
-    model = inspect_model(request, layout, template / CONF)
-    with all_or_nothing() as edits:
+    shipped = _shipped_conf(template)
+    if root.is_file():
+        raise InputError(f"{root} is a file. Name the project's folder first, then the model.")
+    with exclusive_use(root), all_or_nothing() as edits:
+        _check_vacant(layout, template, shipped)
+        model = _new_model(request, layout, template / CONF)
         for path in shipped:
-            shutil.copyfile(template / path, edits.expect(root / path))
-        edits.write(root / PARAMS, _PARAMS.format(name=layout.name))
+            edits.copy(template / path, root / path)
         edits.add_lines(root / ".gitignore", _GIT_IGNORED)
         edits.add_lines(root / ".dvcignore", _DVC_IGNORED)
-        started = _start_git(root, edits)
-        anchors = _start_dvc(root, edits)
+        top = _repository_to_join(root)
+        _start_dvc(root, top or root, edits)
+        if not top:
+            _start_git(layout, edits)
         _install(model, edits)
-        # `dvc exp apply` deletes a folder of which git knows nothing, ignored files and all.
-        anchors.append("data/.gitignore" if started else str(_pointer(layout)))
-        git(root, "add", "--force", "--", *(name for name in anchors if (root / name).exists()))
-        if started:
-            # Experiments need a commit to start from. The rest is for the user to commit.
-            first = commit_tree(root, git(root, "write-tree"), "Set up DVC")
-            git(root, "update-ref", "HEAD", first)
+        if top:
+            # `dvc exp apply` deletes a folder of which git knows nothing, ignored files and all.
+            anchors = [name for name, text in _DVC_FILES.items() if _holds(root / name, text)]
+            git(root, "add", "--force", "--", *anchors, str(_pointer(layout)))
+        edits.write(root / PARAMS, _PARAMS.format(name=layout.name))
+        # Last, since this file makes the folder a project. Until then `init` can be run again.
+        edits.copy(template / _PIPELINE, root / _PIPELINE)
     return layout.name
 
 
 def add_model(folder: Path, request: ModelRequest) -> str:
     """Add a model to a project, and return its name."""
     root = folder.resolve()
-    params = read_params(root)
+    read_params(root)
     repository_roots(root)
     layout = Layout(root, model_name(request.source, request.name))
-    _check_new(layout, request)
-    model = inspect_model(request, layout, root / CONF)
-    with all_or_nothing() as edits:
+    with exclusive_use(root), all_or_nothing() as edits:
+        models = read_params(root).models
+        if layout.name in models:
+            _refuse_name(layout, [_config_file(layout)])
+        _install(_new_model(request, layout, root / CONF), edits)
         edits.expect(root / PARAMS)
-        edit_params(root, {"models": list(dict.fromkeys([*params.models, layout.name]))})
-        _install(model, edits)
+        edit_params(root, {"models": list(dict.fromkeys([*models, layout.name]))})
     return layout.name
 
 
@@ -107,11 +113,11 @@ def _shipped_conf(template: Path) -> list[Path]:
     return [path.relative_to(template) for path in files if not path.is_relative_to(examples)]
 
 
-def _check_vacant(root: Path, shipped: list[Path]) -> None:
-    if root.is_file():
-        raise InputError(f"{root} is a file. Name the project's folder first, then the model.")
-    written = [*map(Path, (PARAMS, *_OUTPUTS)), *shipped]
-    taken = [path for path in written if (root / path).exists()]
+def _check_vacant(layout: Layout, template: Path, shipped: list[Path]) -> None:
+    root = layout.root
+    params = () if _holds(root / PARAMS, _PARAMS.format(name=layout.name)) else (PARAMS,)
+    taken = [Path(n) for n in (*params, _PIPELINE, *_OUTPUTS) if os.path.lexists(root / n)]
+    taken += [path for path in shipped if not is_free_for(root / path, template / path)]
     if taken and _is_project(root):
         raise InputError(f"{root} is a project already. Run `enginemill add` there.")
     if taken:
@@ -130,49 +136,77 @@ def _is_project(root: Path) -> bool:
     return True
 
 
-def _check_new(layout: Layout, request: ModelRequest) -> None:
-    paths = [_config_file(layout), layout.artifacts, layout.root / "metrics" / layout.name]
+def _new_model(request: ModelRequest, layout: Layout, conf: Path) -> NewModel:
+    """Its name must be free of all but what a killed run of the same command has left."""
+    _refuse_name(layout, [layout.artifacts, layout.root / "metrics" / layout.name])
+    model = inspect_model(request, layout, conf)
+    if not _holds(_config_file(layout), model.config):
+        _refuse_name(layout, [_config_file(layout)])
     # Files that their owner has put in place stay where they are.
     if not request.source.resolve().is_relative_to(layout.own_files):
-        paths += [layout.own_files, _pointer(layout)]
+        copies = model.files.copies()
+        found = {path for path in layout.own_files.rglob("*") if not path.is_dir()}
+        found = {path for path in found if not path.match(".*.partial")}
+        if found - copies.keys() or layout.own_files.is_file():
+            _refuse_name(layout, [layout.own_files])
+        if copies.keys() - found:
+            _refuse_name(layout, [_pointer(layout)])
+    return model
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.is_file() and path.read_bytes() == text.encode()
+
+
+def _refuse_name(layout: Layout, paths: list[Path]) -> None:
     for path in paths:
-        if path.exists():
+        if os.path.lexists(path):
             raise InputError(
                 f"The name '{layout.name}' is taken, since {path} exists. Choose another with "
                 f"--name or, to update a model, replace its file in data/{layout.name}/."
             )
 
 
-def _start_git(root: Path, edits: Edits) -> bool:
-    """False if there is a repository to join. One that ignores the folder does not want it."""
+def _repository_to_join(root: Path) -> Path | None:
+    """One that ignores the folder does not want it."""
     top = git_root(root)
-    if top and not _is_ignored(top, root):
-        return False
-    edits.expect(root / ".git")
-    git(root, "init", "--quiet")
-    return True
+    return top if top and not _is_ignored(top, root) else None
 
 
-def _start_dvc(root: Path, edits: Edits) -> list[str]:
-    """Write what `dvc init` would, unless there is a repository to join, and list the files."""
-    if dvc_root(root, git_root(root) or root):
-        return []
-    for name, text in _DVC_FILES.items():
-        edits.write(root / name, text)
-    return list(_DVC_FILES)
+def _start_git(layout: Layout, edits: Edits) -> None:
+    """The repository is made aside, since git will not mend one that a kill cut short."""
+    root = layout.root
+    edits.add_lines(root / "data/.gitignore", [f"/{layout.name}"])
+    with scratch_beside(edits.expect(root / ".git")) as aside:
+        aside.mkdir()
+        git(aside, "init", "--quiet")
+        # `dvc exp apply` deletes a folder of which git knows nothing, ignored files and all.
+        anchors = [name for name in (*_DVC_FILES, "data/.gitignore") if (root / name).exists()]
+        git(root, f"--git-dir={aside / '.git'}", "--work-tree=.", "add", "--force", "--", *anchors)
+        # Experiments need a commit to start from. The rest is for the user to commit.
+        git(aside, "update-ref", "HEAD", commit_tree(aside, git(aside, "write-tree"), "Set up DVC"))
+        (aside / ".git").rename(root / ".git")
+
+
+def _start_dvc(root: Path, top: Path, edits: Edits) -> None:
+    """Write what `dvc init` would, unless there is a repository to join."""
+    if not dvc_root(root, top):
+        with atomic_folder(edits.expect(root / ".dvc")) as partial:
+            for name, text in _DVC_FILES.items():
+                (partial / Path(name).name).write_text(text, encoding="utf-8", newline="\n")
 
 
 def _install(model: NewModel, edits: Edits) -> None:
     layout = model.layout
     root, data = layout.root, layout.own_files.parent
-    edits.write(_config_file(layout), model.config)
-    for destination in model.files.sources:
-        edits.expect(destination)
-    model.files.copy()
+    for destination, source in model.files.copies().items():
+        edits.copy(source, destination)
     if _is_ignored(root, _pointer(layout)):
         # Repositories often ignore data/. Git must see DVC's pointers in it, and only those.
         edits.add_lines(root / ".gitignore", ("!/data/", "/data/*", "!/data/*.dvc"))
-    edits.expect(_pointer(layout))
+    # DVC writes a pointer in place, so a kill may have left an empty one.
+    if _holds(edits.expect(_pointer(layout)), ""):
+        _pointer(layout).unlink()
     edits.expect(data / ".gitignore")
     logging.getLogger("dvc").setLevel(logging.WARNING)
     dvc_locks.protect()
@@ -181,6 +215,7 @@ def _install(model: NewModel, edits: Edits) -> None:
             repo.add(str(layout.own_files.relative_to(root)))
     except DvcException as error:
         raise InputError(f"DVC cannot track {layout.own_files}: {error}") from error
+    edits.write(_config_file(layout), model.config)
 
 
 def _is_ignored(folder: Path, path: Path) -> bool:
