@@ -39,7 +39,13 @@ def checked_inputs(
 
 
 def _typed(given: ArrayLike, spec: TensorSpec) -> Array:
-    array = np.asarray(given, order="C")
+    try:
+        array = np.asarray(given, order="C")
+    except ValueError as error:
+        raise InputError(
+            f"Input '{spec.name}' cannot be made an array: {error} "
+            "If its rows differ in length, pad them to one length."
+        ) from error
     wanted = np.dtype(spec.dtype)
     if array.dtype == wanted:
         return array
