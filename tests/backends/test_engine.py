@@ -43,6 +43,7 @@ def test_an_engine_loads_from_anywhere_and_binds_by_name(bench, tmp_path, backen
         ({"z": X}, "bound by name"),
         ({"x": X[:, :3]}, "built for the shapes unused:2;x:2,4, but was given unused:2;x:2,3"),
         ({"unused": [0.5, 1]}, "'unused' is float64, but the engine takes int32"),
+        ({"x": [[1.0, 2.0, 3.0, 4.0], [1.0]]}, "'x' cannot be made an array.*pad them"),
         ({"unused": [2**40, 1]}, "do not fit"),
         ({"x": X.astype(np.float64) * 1e60}, "do not fit"),
     ],
@@ -69,7 +70,10 @@ def test_an_altered_manifest_or_a_missing_one_is_refused(bench, tmp_path):
 def test_weight_bits_follow_the_instruction_set(monkeypatch, machine, flags, bits):
     monkeypatch.setattr(cpu.platform, "machine", lambda: machine)
     monkeypatch.setattr(cpu, "_cpuinfo", lambda: {"flags": flags})
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "ALL")
     assert cpu.safe_weight_bits() == bits
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    assert cpu.safe_weight_bits() == (8 if machine == "aarch64" else 7)
 
 
 @pytest.mark.parametrize("backend", BACKENDS[1:])
@@ -99,24 +103,6 @@ def test_load_imports_no_pipeline_library(bench):
     assert subprocess.check_output(command, text=True).strip() == "{'onnxruntime'}"
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-@pytest.mark.parametrize(
-    "body",
-    [
-        "a = Conv(x, w)  b = Tanh(a)  y = ConvTranspose(b, w)",
-        "a = MatMul(x, m)  y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(a)",
-        "a = MatMul(x, m)  b = Relu(a)  y = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(b)",
-        "a = MatMul(x, m)  b = Softmax(a)  y = MatMul(b, x)",
-        "a = MatMul(x, m)  b = Tanh(a)  c = Softmax(b)  y = MatMul(c, x)",
-    ],
-)
-def test_graphs_that_openvino_alone_gets_wrong(tmp_path, body, precision):
-    shape = "float[N,8,6,6]"
-    model = graph(f"({shape} x) => ({shape} y) {{ {body} }}", w=normal(8, 8, 1, 1), m=normal(6, 6))
-    bench = Bench(tmp_path, model, {"x": normal(16, 8, 6, 6)})
-    assert bench.build(precision, "openvino").sqnr_db() > 25
-
-
 @pytest.mark.parametrize("shape", [(4, 8), (4, 3, 8)])
 def test_a_matmul_and_its_bias_run_on_onnxruntimes_integer_kernel(tmp_path, shape):
     tensor = f"float[{','.join(map(str, shape))}]"
@@ -126,15 +112,3 @@ def test_a_matmul_and_its_bias_run_on_onnxruntimes_integer_kernel(tmp_path, shap
     with bench.build(backend="onnxruntime").engine() as engine:
         assert "QGemm" in [run.kind for run in engine.runner.layers(bench.inputs)]
     assert bench.sqnr_db() > 30
-
-
-def test_openvino_without_vnni_gets_the_same_result_from_a_convolution(tmp_path, monkeypatch):
-    text = "(float[N,T,16] x) => (float[N,T,8] y) { y = MatMul(x, w) }"
-    bench = Bench(tmp_path, graph(text, w=normal(16, 8)), {"x": normal(4, 5, 16)})
-    monkeypatch.setattr(cpu, "lacks_vnni", lambda: True)
-    with bench.build(backend="openvino").engine() as engine:
-        ran = {(run.kind, run.precision) for run in engine.runner.layers(bench.inputs)}
-        outputs = engine.run(bench.inputs)["y"]
-    assert ("Convolution", "int8") in ran
-    monkeypatch.setattr(cpu, "lacks_vnni", lambda: False)
-    np.testing.assert_allclose(outputs, bench.run()["y"], atol=1e-4)

@@ -1,5 +1,6 @@
 """What the CPU backends share: the processor's name, and whether its INT8 kernels saturate."""
 
+import os
 import platform
 import time
 from collections.abc import Callable, Iterable
@@ -27,7 +28,14 @@ def processor_name() -> str:
 def lacks_vnni() -> bool:
     """Whether this is an x86 CPU that is not known to have instructions for INT8 dot products."""
     x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return x86 and not {"avx512_vnni", "avx_vnni"} & set(_cpuinfo().get("flags", "").split())
+    flags = set(_cpuinfo().get("flags", "").split())
+    return x86 and (_capped_below_vnni() or not {"avx512_vnni", "avx_vnni"} & flags)
+
+
+def _capped_below_vnni() -> bool:
+    """Whether oneDNN, which holds OpenVINO's kernels, is told to do without those instructions."""
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+    return cap.upper() in ("SSE41", "AVX", "AVX2", "AVX512_CORE")
 
 
 def safe_weight_bits() -> int:

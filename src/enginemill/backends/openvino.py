@@ -1,10 +1,13 @@
 """OpenVINO on a CPU. The engine is its IR, which is compiled for the CPU that loads it."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from enginemill.backends import cpu
 from enginemill.backends.manifest import Environment, Manifest
@@ -15,7 +18,10 @@ from enginemill.precision.target import Target
 from enginemill.signature import Array, Arrays, Signature
 
 _MODEL = "model.xml"
+_TUNED = ["enginemill", "tuned"]
 _PROFILED_RUNS = 5
+# Left alone, OpenVINO may quantize activations and caches that the graph has in float.
+_OPTIONS_IN_FILE = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "0", "KV_CACHE_PRECISION": "f32"}
 _PRECISIONS = {"u8": "int8", "i8": "int8", "f16": "fp16", "bf16": "bf16", "f32": "fp32"}
 _REFORMATS = {"Convert", "FakeQuantize", "Reorder", "Transpose"}
 
@@ -48,29 +54,41 @@ def tuned_model(path: Path) -> Any:
     """The model as it is best compiled on this CPU."""
     import openvino as ov
 
-    from enginemill.backends.openvino_convolutions import matmuls_as_convolutions
-    from enginemill.backends.openvino_repairs import repair
-
     model = ov.Core().read_model(path)
-    repair(model)
-    if cpu.lacks_vnni():
-        matmuls_as_convolutions(model)
+    # An engine's file is tuned already, unless an earlier release built it.
+    if not model.has_rt_info(_TUNED):
+        _tune(model)
     return model
 
 
+def _tune(model: Any) -> None:
+    from enginemill.backends.openvino_convolutions import matmuls_as_convolutions
+    from enginemill.backends.openvino_repairs import repair_matmuls, untie_weights
+
+    repair_matmuls(model)
+    if cpu.lacks_vnni():
+        matmuls_as_convolutions(model)
+    untie_weights(model)
+    for name, value in _OPTIONS_IN_FILE.items():
+        model.set_rt_info(value, ["runtime_options", name])
+    model.set_rt_info("yes", _TUNED)
+
+
 class OpenVinoRunner:
+    """Runs take turns: a request holds one run's inputs and outputs."""
+
     def __init__(self, model: Path, signature: Signature, threads: int) -> None:
         self._model, self._signature, self._threads = model, signature, threads
         self._request = self._compile(profiled=False)
+        self._lock = threading.Lock()
 
     def _compile(self, profiled: bool) -> Any:
         import openvino as ov
 
         properties = {
-            # Left alone, OpenVINO computes in BF16 or FP16 wherever the CPU can.
+            # Left alone, OpenVINO computes in BF16 or FP16 wherever the CPU can. A model
+            # file has no way to say otherwise.
             "INFERENCE_PRECISION_HINT": "f32",
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-            "KV_CACHE_PRECISION": "f32",
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": self._threads,
             "PERF_COUNT": profiled,
@@ -81,8 +99,10 @@ class OpenVinoRunner:
 
     def _infer(self, request: Any, inputs: Arrays) -> Any:
         # By position, because OpenVINO merges the names of tensors that it finds equal.
-        arrays = [inputs[spec.name] for spec in self._signature.inputs]
-        return request.infer(arrays, share_inputs=True)
+        # It shares the memory of an array only if that is writeable.
+        arrays = [np.require(inputs[spec.name], None, "W") for spec in self._signature.inputs]
+        with self._lock:
+            return request.infer(arrays, share_inputs=True, share_outputs=False)
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         with _explained("run on these inputs"):
@@ -146,6 +166,7 @@ class OpenVinoBackend(cpu.NoCalibrator):
                 sizes = [axis[0] if len(set(axis)) == 1 else -1 for axis in ends]
                 shapes[index] = ov.PartialShape(sizes)
             model.reshape(shapes)
+            _tune(model)
             ov.save_model(model, folder / _MODEL, compress_to_fp16=False)
         OpenVinoRunner(folder / _MODEL, request.signature, request.settings.threads).close()
         return {}
