@@ -5,7 +5,7 @@ Each is made of ordinary nodes, so it survives saving.
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -77,10 +77,10 @@ def _is_vector_by_int8_matrix(matmul: Any) -> bool:
 
 def _as_one_row(matmul: Any) -> None:
     """The weights' scales, a row, are moved onto the product, and make a matrix of a vector."""
-    row = ops.unsqueeze(matmul.input_value(0), np.int64([0]))
+    row = ops.unsqueeze(matmul.input_value(0), _integers([0]))
     product = ops.matmul(row, matmul.input_value(1), False, matmul.get_transpose_b())
     product.set_friendly_name(matmul.get_friendly_name())
-    vector = ops.reshape(product, np.int64([-1]), False)
+    vector = ops.reshape(product, _integers([-1]), False)
     _shield(vector)
     matmul.output(0).replace(vector.output(0))
 
@@ -108,9 +108,13 @@ def untie_weights(model: Any) -> None:
 
 def _computed_copy(stored: Any, number: int) -> Any:
     """Padded and cut back. Each copy has its own padding, since equal nodes are merged too."""
-    line = ops.reshape(stored, np.int64([-1]), False)
-    padded = ops.pad(line, np.int64([number]), np.int64([0]), "constant")
+    line = ops.reshape(stored, _integers([-1]), False)
+    padded = ops.pad(line, _integers([number]), _integers([0]), "constant")
     cut = ops.slice(
-        padded, np.int64([number]), np.int64([number + stored.data.size]), np.int64([1])
+        padded, _integers([number]), _integers([number + stored.data.size]), _integers([1])
     )
-    return ops.reshape(cut, np.int64(list(stored.get_output_shape(0))), False)
+    return ops.reshape(cut, _integers(stored.get_output_shape(0)), False)
+
+
+def _integers(numbers: Iterable[int]) -> Any:
+    return np.array(list(numbers), np.int64)
