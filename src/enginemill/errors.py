@@ -3,6 +3,7 @@
 import difflib
 import errno
 import tempfile
+import traceback
 from collections.abc import Iterable
 
 CRASHED = 3
@@ -48,3 +49,14 @@ def nearest_names(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names most like a mistaken one."""
     nearest = difflib.get_close_matches(name, list(known), n=3, cutoff=0)
     return f"The nearest names are {name_list(nearest)}." if nearest else "There are none."
+
+
+def reraise_if_ours(error: Exception) -> None:
+    """For a handler that blames the input for whatever a library raises.
+
+    What arose in our own code is a bug, and a lack of memory is no fault in a file.
+    """
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = frame.f_globals.get("__name__", "")
+    if isinstance(error, MemoryError) or module.startswith("enginemill."):
+        raise error
