@@ -16,6 +16,7 @@ from typing import IO, Any, Self
 from enginemill.config.settings import Settings
 from enginemill.errors import NO_BUG, InputError, told
 from enginemill.pipeline.layout import Layout
+from enginemill.streams.user_scope import forget_user_modules
 
 MODEL_STAGES = ("export", "data", "reference", "statistics", "layers")
 VARIANT_STAGES = ("calibrate", "sensitivity", "convert", "build", "compare", "benchmark")
@@ -32,6 +33,7 @@ def stage_module(stage: str) -> str:
 
 
 def run_stage(stage: str, layout: Layout, settings: Settings, **options: Any) -> None:
+    forget_user_modules()
     importlib.import_module(stage_module(stage)).run(layout, settings, **options)
 
 

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from enginemill.errors import InputError, nearest_names
+from enginemill.streams.user_scope import user_scope
 
 
 def split_reference(reference: str) -> tuple[Path, str]:
@@ -20,13 +21,14 @@ def split_reference(reference: str) -> tuple[Path, str]:
 
 @contextmanager
 def user_errors(reference: str) -> Iterator[None]:
-    """Report a failure in the user's code as theirs, with the line where it happened."""
+    """Run the user's code among its own modules, and report a failure as theirs, with its line."""
+    path = split_reference(reference)[0]
     try:
-        yield
-    except InputError:
+        with user_scope(path):
+            yield
+    except (InputError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
-        path = split_reference(reference)[0]
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         where = f" at line {lines[-1]}" if lines else ""
@@ -44,13 +46,11 @@ def load_function(reference: str, key: str) -> Callable[..., Any]:
         raise InputError(f"{key} names {path}, which does not exist. Correct the path.")
     module = ModuleType(f"enginemill_user_{hashlib.sha256(bytes(path)).hexdigest()[:8]}")
     module.__file__ = str(path)
-    # Dataclasses look their module up by name, and a script imports the files beside it.
+    # Dataclasses look their module up by name.
     sys.modules[module.__name__] = module
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)
+    source = path.read_bytes()
     with user_errors(reference):
-        # Importing would leave bytecode among the user's data, and could miss a quick edit.
-        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+        exec(compile(source, str(path), "exec"), vars(module))
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         known = [each for each, value in vars(module).items() if callable(value)]
