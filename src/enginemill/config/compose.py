@@ -14,9 +14,11 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 
-from enginemill.config.overrides import quote_letters
+from enginemill.config.interpolation import HINT, escaped, keep_model_names
+from enginemill.config.literals import kind_at, quote_text
+from enginemill.config.overrides import for_hydra
 from enginemill.config.schema import check_keys
 from enginemill.config.settings import Settings
 from enginemill.errors import InputError, name_list, nearest_names
@@ -36,16 +38,18 @@ def compose_settings(
     model: str | None,
     overrides: Sequence[str] = (),
     nested: Mapping[str, Mapping[str, Any]] | None = None,
+    sources: Sequence[Path] = (),
 ) -> Settings:
     """The groups' defaults, then the model's file, Hydra overrides, and last the nested settings.
 
     `nested` maps the place where each set of settings was written, for messages, to the set.
+    `sources` are the models that the settings are for, where `model.path` does not say.
     """
     if model is not None:
         _check_model_file(conf, model)
     # `++` lets a key into a dict such as budget.outputs. A misspelt one is still caught below.
     words = [f"++{word}" if re.match(r"\w+\.[^=]+=", word) else word for word in overrides]
-    words = list(map(quote_letters, words))
+    words = list(map(for_hydra, words))
     with hydra_folder(conf) as folder, _own_hydra(folder), settings_errors():
         try:
             config = compose("config", words if model is None else [f"model={model}", *words])
@@ -56,21 +60,25 @@ def compose_settings(
         with settings_errors(place):
             check_keys(settings)
             config = cast(DictConfig, OmegaConf.merge(config, settings))
-    return to_settings(config)
+    return to_settings(config, sources)
 
 
-def to_settings(config: DictConfig) -> Settings:
+def to_settings(config: DictConfig, sources: Sequence[Path] = ()) -> Settings:
     """Check a composed config, keys added with Hydra's `+` included."""
     with settings_errors():
+        keep_model_names(config, sources)
         plain = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         check_keys(plain)
-        return cast(Settings, OmegaConf.to_object(OmegaConf.merge(Settings, plain)))
+        # Escaped, or what has just been resolved would be resolved again.
+        return cast(Settings, OmegaConf.to_object(OmegaConf.merge(Settings, escaped(plain))))
 
 
-def read_yaml(path: Path) -> Any:
-    """The content of a settings file that a person saved."""
+def read_yaml(path: Path, kind: Any = None) -> Any:
+    """The content of a settings file that a person saved. `kind` says where it holds text."""
     try:
-        return OmegaConf.to_container(OmegaConf.create(_text(path)))
+        return OmegaConf.to_container(OmegaConf.create(quote_text(_text(path), kind)))
+    except GrammarParseError as error:
+        raise InputError(f"{path}: {_explain(error)}") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(
@@ -97,14 +105,21 @@ def hydra_folder(conf: Path) -> Iterator[Path]:
             group = path.relative_to(conf).parts[0]
             if group == "opbench" or path.name.startswith("."):
                 continue
-            read_yaml(path)
             text = _text(path)
             package = re.search(r"^# *@package +\S+", text, re.MULTILINE)
             header = "# @package _global_" if group == "model" else package[0] if package else ""
+            kind = _kind_of_file(path.relative_to(conf), header)
+            read_yaml(path, kind)
             copy = Path(name, path.relative_to(conf))
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_text(f"{header}\n{text}", encoding="utf-8")
+            copy.write_text(f"{header}\n{quote_text(text, kind)}", encoding="utf-8")
         yield Path(name)
+
+
+def _kind_of_file(name: Path, header: str) -> Any:
+    """The section that Hydra lays a file over: the one in its header, or else its group's."""
+    package = header.split()[-1] if header else ".".join(name.parts[:-1])
+    return kind_at(Settings, package.removeprefix("_global_"))
 
 
 @contextmanager
@@ -121,7 +136,10 @@ def _explain(error: Exception) -> str:
         return (
             f"The override '{error.override.removeprefix('++')}' cannot be read. Write KEY=VALUE, "
             "with quotes around a value that holds spaces, commas or brackets: KEY='a,b'."
+            + (f" {HINT}" if "${" in error.override else "")
         )
+    if isinstance(error.__cause__, GrammarParseError):
+        return _explain(error.__cause__)
     if isinstance(error, MissingConfigException):
         choices = f" Choose one of {name_list(error.options)}." if error.options else ""
         return f"There is no conf/{error.missing_cfg_file}.yaml.{choices}"
@@ -134,7 +152,9 @@ def _explain(error: Exception) -> str:
     if not isinstance(error, OmegaConfBaseException):
         return str(error)
     problem = str(error).splitlines()[0].rstrip(".")
-    return f"{error.full_key or 'A setting'} cannot be used: {problem}. Correct its value."
+    interpolated = isinstance(error, GrammarParseError | InterpolationResolutionError)
+    fix = HINT if interpolated else "Correct its value."
+    return f"{error.full_key or 'A setting'} cannot be used: {problem}. {fix}"
 
 
 def _text(path: Path) -> str:
@@ -152,7 +172,7 @@ def _check_model_file(conf: Path, model: str) -> None:
             f"There is no model '{model}': {path} is missing. {nearest_names(model, known)} "
             "`enginemill add` adds a model."
         )
-    content = read_yaml(path)
+    content = read_yaml(path, Settings)
     with settings_errors(str(path)):
         if isinstance(content, dict):
             content.pop("defaults", None)

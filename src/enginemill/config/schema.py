@@ -30,6 +30,11 @@ def check_keys(content: object, schema: Any = Settings, key: str = "") -> None:
     else:
         known = typing.get_type_hints(schema)
     for name, value in content.items():
+        if origin is dict and type(name) not in (str, int):
+            raise InputError(
+                f"A name in {key} was read as the value {name}. An override cannot keep such a "
+                "name as text. Set it in the model's file."
+            )
         if name not in known:
             raise InputError(_unknown(prefix, str(name), value, schema))
         check_keys(value, known[name], f"{prefix}{name}")

@@ -35,6 +35,13 @@ class Params:
         return compose_settings(root / CONF, model, nested=self.nested(model))
 
 
+@dataclass
+class _TextInParams:
+    """What `read_yaml` needs to know of the file."""
+
+    overrides: dict[str, Settings]
+
+
 def read_params(root: Path) -> Params:
     path = root / PARAMS
     if not path.is_file():
@@ -42,7 +49,7 @@ def read_params(root: Path) -> Params:
             f"{root.resolve()} is not a project: it has no {PARAMS}. Run this in a project's "
             "folder, or start a project with `enginemill init`."
         )
-    content = read_yaml(path)
+    content = read_yaml(path, _TextInParams)
     # Other keys may belong to the other pipelines of a repository that we joined.
     for key in (entry.name for entry in fields(Params)):
         if not isinstance(content, dict) or key not in content:

@@ -95,7 +95,7 @@ def verify(
     if not paths:
         raise InputError("There is nothing to verify. Name at least one model file.")
     words = [overrides] if isinstance(overrides, str) else overrides
-    settings = compose_settings(template_folder() / CONF, None, words)
+    settings = compose_settings(template_folder() / CONF, None, words, sources=paths)
     precisions = _precisions(precision or settings.precision)
     check_choice("backend", backend or settings.backend, BACKENDS)
     data = settings.data

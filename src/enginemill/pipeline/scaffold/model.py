@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from enginemill.config.compose import compose_settings
+from enginemill.config.interpolation import escaped
 from enginemill.config.settings import Settings
 from enginemill.errors import InputError
 from enginemill.pipeline.changes import changed_settings
@@ -61,7 +62,7 @@ def inspect_model(request: ModelRequest, layout: Layout, conf: Path) -> NewModel
             for name in sections:
                 section = section.setdefault(name, {})
             section[last] = value
-    settings = compose_settings(conf, None, request.overrides, {"The options": given})
+    settings = compose_settings(conf, None, request.overrides, {"The options": escaped(given)})
     if any(word.lstrip("+").startswith("precision=") for word in request.overrides):
         raise InputError(f"A project's precisions are not set here. List them in {PARAMS}.")
     changes = changed_settings(asdict(compose_settings(conf, None)), asdict(settings))
@@ -70,7 +71,7 @@ def inspect_model(request: ModelRequest, layout: Layout, conf: Path) -> NewModel
     signature = _try_out(settings)
     files = OwnFiles(layout, settings, signature)
     files.relocate(changes)
-    return NewModel(layout, files, config_text(layout.name, changes, signature))
+    return NewModel(layout, files, config_text(layout.name, escaped(changes), signature))
 
 
 def _try_out(settings: Settings) -> Signature:

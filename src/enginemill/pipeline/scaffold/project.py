@@ -40,7 +40,7 @@ _PARAMS = """\
 # What `dvc repro` builds. Each model's settings are in conf/model/<name>.yaml.
 models: [{name}]
 precisions: [fp32, fp16, int8]  # mixed is also a choice
-backend: auto  # or tensorrt, onnxruntime, openvino, emulated
+backend: auto  # or tensorrt, tensorrt-rtx, onnxruntime, openvino, emulated
 
 # Settings for `all` models, or for one by its name, that take precedence over conf/:
 #   dvc exp run -S +overrides.{name}.calibration.method=entropy

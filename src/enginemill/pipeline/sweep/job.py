@@ -16,6 +16,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from enginemill.config.interpolation import escaped
 from enginemill.errors import CRASH_NOTICE, NO_BUG, InputError, told
 from enginemill.pipeline.changes import edit_params
 from enginemill.pipeline.layout import PARAMS, Layout
@@ -43,7 +44,7 @@ class Plan:
     @property
     def params(self) -> dict[str, Any]:
         """What the job changes in params.yaml."""
-        overrides = {"overrides": {self.model: self.changes}} if self.changes else {}
+        overrides = {"overrides": {self.model: escaped(self.changes)}} if self.changes else {}
         return {"models": self.scope.models, "precisions": self.scope.precisions, **overrides}
 
     @property

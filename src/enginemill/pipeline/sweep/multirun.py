@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from enginemill.config.compose import hydra_folder, settings_errors, to_settings
-from enginemill.config.overrides import quote_letters
+from enginemill.config.overrides import for_hydra
 from enginemill.errors import InputError, name_list
 from enginemill.pipeline.changes import changed_settings
 from enginemill.pipeline.layout import CONF, Layout, check_model_name
@@ -110,7 +110,7 @@ class Multirun:
 def multirun(root: Path, overrides: Sequence[str]) -> Iterator[Multirun]:
     params = read_params(root)
     with project_hydra(root, params) as hydra:
-        yield Multirun(root, params, hydra, list(map(quote_letters, overrides)))
+        yield Multirun(root, params, hydra, list(map(for_hydra, overrides)))
 
 
 @contextmanager
