@@ -1,7 +1,8 @@
 """A Hugging Face tokenizer, from a file, a folder or the Hub."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +18,24 @@ class Tokenizer:
     """Gives sentences' tokens with no padding, whatever padding its file asks for."""
 
     def __init__(self, content: str) -> None:
-        import tokenizers
-
-        spec = tokenizers.Tokenizer.from_str(content)
-        self._compiled = spec.compile()
-        self._truncation = spec.truncation
-        self.max_length: int = spec.truncation.max_length if spec.truncation else _USUAL_LENGTH
-        pads = [self._compiled.token_to_id(token) for token in ("[PAD]", "<pad>")]
-        pad = spec.padding.pad_id if spec.padding else next((p for p in pads if p is not None), 0)
+        # Releases 0 and 1 of `tokenizers` set padding and truncation by different calls, but read
+        # the same file. So both are set there.
+        self._spec = json.loads(content)
+        if not isinstance(self._spec, dict):
+            raise ValueError("it holds no JSON object")
+        # This vouches for the keys that are read below.
+        _built(self._spec)
+        self._by_length: dict[int, Any] = {}
+        truncation, padding = self._spec.get("truncation"), self._spec.get("padding")
+        self.max_length: int = truncation["max_length"] if truncation else _USUAL_LENGTH
+        usual = self._cutting_at(self.max_length)
+        pads = [usual.token_to_id(token) for token in ("[PAD]", "<pad>")]
+        pad = padding["pad_id"] if padding else next((p for p in pads if p is not None), 0)
         # Whatever surrounds a word is the start token and the separator.
-        bare = self._compiled.encode("a", add_special_tokens=False, padding=None).ids
-        ids = self._compiled.encode("a", padding=None).ids
+        with _as_value_error():
+            bare, ids = usual.encode("a", add_special_tokens=False).ids, usual.encode("a").ids
         self.vocabulary = Vocabulary(
-            self._compiled.get_vocab_size(),
+            usual.get_vocab_size(),
             pad,
             ids[0] if ids[:1] != bare[:1] else None,
             ids[-1] if ids[-1:] != bare[-1:] else None,
@@ -39,19 +45,47 @@ class Tokenizer:
         self, texts: Sequence[Sequence[str]], max_length: int
     ) -> list[tuple[list[int], list[int]]]:
         """The token ids and segment ids of each sentence or pair."""
-        from tokenizers import Truncation
-
-        own = self._truncation
-        truncation = Truncation(max_length, *((own.strategy, own.direction) if own else ()))
         inputs = [text[0] if len(text) == 1 else tuple(text) for text in texts]
         try:
-            encoded = self._compiled.encode_batch(inputs, padding=None, truncation=truncation)
+            with _as_value_error():
+                encoded = self._cutting_at(max_length).encode_batch(inputs)
+            if any(len(each.ids) > max_length for each in encoded):
+                raise ValueError("its special tokens alone take more")
         except ValueError as error:
             raise InputError(
                 f"The tokenizer cannot fit the text in {max_length} tokens: {error}. "
                 "Check data.tokenizer, and the length in `shapes`."
             ) from error
         return [(each.ids, each.type_ids) for each in encoded]
+
+    def _cutting_at(self, length: int) -> Any:
+        if length not in self._by_length:
+            own = self._spec.get("truncation") or {"strategy": "LongestFirst"}
+            truncation = own | {"max_length": length, "stride": 0}
+            self._by_length[length] = _built(
+                self._spec | {"padding": None, "truncation": truncation}
+            )
+        return self._by_length[length]
+
+
+def _built(spec: dict[str, Any]) -> Any:
+    import tokenizers
+
+    with _as_value_error():
+        built = tokenizers.Tokenizer.from_str(json.dumps(spec))
+        # Release 0, which transformers requires, has no such step.
+        return built if tokenizers.__version__.startswith("0.") else built.compile()
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    """Where release 1 of `tokenizers` raises ValueError, release 0 raises Exception itself."""
+    try:
+        yield
+    except Exception as error:
+        if type(error) is not Exception:
+            raise
+        raise ValueError(error) from error
 
 
 def load_tokenizer(name: str) -> Tokenizer:
