@@ -4,6 +4,7 @@ Each is made of ordinary nodes, so it survives saving.
 """
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -33,12 +34,14 @@ _REPEATS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def repair_matmuls(model: Any) -> None:
-    """Keep INT8 MatMuls out of the optimizations that get them wrong."""
+    """Keep MatMuls out of the optimizations that get them wrong."""
     for node in all_nodes(model):
         kind = node.get_type_name()
         if kind in ("AvgPool", "MaxPool"):
             if nearest_matmuls(node, sources, _ELEMENTWISE.__contains__):
                 _shield(node)
+        elif kind == "PRelu" and _has_slopes_after_matmul(node):
+            _shield(node)
         elif kind == "Softmax" and _is_attention_with_int8_weights(node):
             _keep_unfused(node)
         elif kind == "MatMul" and _is_vector_by_int8_matrix(node):
@@ -47,17 +50,28 @@ def repair_matmuls(model: Any) -> None:
 
 
 def _shield(node: Any) -> None:
-    """An INT8 MatMul's scales are moved past a pooling or a reshape, even of their own axis."""
+    """Part a node from the MatMul before it.
+
+    An INT8 MatMul's scales are moved past a pooling or a reshape, even of their own axis. A PRelu
+    that is fused into a MatMul has its slopes laid along the last axis, whichever they were for.
+    """
     value = node.input_value(0)
     unchanged = ops.maximum(value, ops.constant(-np.inf, value.get_element_type()))
     node.input(0).replace_source_output(unchanged.output(0))
 
 
+def _may_be_fused(kind: str) -> bool:
+    return kind not in (*PRODUCTS, "ShapeOf", "Softmax")
+
+
+def _has_slopes_after_matmul(prelu: Any) -> bool:
+    slopes = prelu.get_input_partial_shape(1)
+    several = slopes.is_static and math.prod(slopes.to_shape()) > 1
+    return bool(several and nearest_matmuls(prelu, sources, _may_be_fused))
+
+
 def _is_attention_with_int8_weights(softmax: Any) -> bool:
-    before, after = (
-        nearest_matmuls(softmax, side, lambda kind: kind not in (*PRODUCTS, "ShapeOf", "Softmax"))
-        for side in (sources, readers)
-    )
+    before, after = (nearest_matmuls(softmax, side, _may_be_fused) for side in (sources, readers))
     return bool(before and after) and any(map(has_int8_weights, before + after))
 
 
