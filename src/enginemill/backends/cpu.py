@@ -12,6 +12,9 @@ from enginemill.backends.protocol import BuildRequest, Timing
 from enginemill.errors import InputError, name_list
 from enginemill.signature import Batch
 
+RUNTIMES = {"onnxruntime": "ONNX Runtime", "emulated": "ONNX Runtime", "openvino": "OpenVINO"}
+"""What runs the engines of each CPU backend."""
+
 
 @cache
 def _cpuinfo() -> dict[str, str]:

@@ -14,6 +14,7 @@ from enginemill.backends.inputs import checked_inputs
 from enginemill.backends.manifest import Manifest
 from enginemill.backends.prediction import not_run_note
 from enginemill.backends.protocol import LayerRun
+from enginemill.backends.warm_up import warm_runtime
 from enginemill.config.benchmark import BenchmarkSettings
 from enginemill.config.budget import budget_key
 from enginemill.errors import InputError
@@ -78,7 +79,7 @@ def _measure(engine: Path, samples: Samples, settings: BenchmarkSettings) -> _Me
     summaries: list[dict[str, Any]] = []
     raw: list[dict[str, Any]] = []
     figures: dict[str, Any] = {}
-    with timing_lock():
+    with timing_lock(), warm_runtime(manifest):
         resident = process.memory_info().rss
         with load(engine) as loaded:
             for inputs in batches:
