@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Self
@@ -65,7 +65,13 @@ class Engine:
         self.close()
 
 
-def build_engine(backend: Backend, request: BuildRequest, folder: Path) -> Manifest:
+def build_engine(
+    backend: Backend,
+    request: BuildRequest,
+    folder: Path,
+    check: Callable[[Backend, BuildRequest, Path], None] | None = None,
+) -> Manifest:
+    """An engine for which `check` raises is never put in the folder."""
     environment = backend.environment(request.settings)
     with atomic_folder(folder) as partial:
         details = backend.build(request, partial)
@@ -82,6 +88,8 @@ def build_engine(backend: Backend, request: BuildRequest, folder: Path) -> Manif
             size_bytes=sum((partial / name).stat().st_size for name in files),
             details=details,
         ).write(partial)
+        if check:
+            check(backend, request, partial)
     return Manifest.read(folder)
 
 

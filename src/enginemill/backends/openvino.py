@@ -74,6 +74,20 @@ def _tune(model: Any) -> None:
     model.set_rt_info("yes", _TUNED)
 
 
+def _refuse_misread_nodes(graph: Path) -> None:
+    """Only an image's border is wrong, so a check of the results could take it for rounding."""
+    from enginemill.graph.editing import attribute, is_op
+    from enginemill.graph.files import load_model
+
+    for node in load_model(graph).graph.all_nodes():
+        cubic = is_op(node, "Resize") and attribute(node, "mode") == "cubic"
+        if cubic and attribute(node, "exclude_outside"):
+            raise InputError(
+                f"OpenVINO is at fault: it ignores `exclude_outside` of the cubic Resize node "
+                f"'{node.name}', and so gives a wrong border. Use backend=onnxruntime."
+            )
+
+
 class OpenVinoRunner:
     """Runs take turns: a request holds one run's inputs and outputs."""
 
@@ -155,6 +169,7 @@ class OpenVinoBackend(cpu.NoCalibrator):
         import openvino as ov
 
         cpu.refuse_plugins(request, self.name)
+        _refuse_misread_nodes(request.graph)
         with _explained("read the graph"):
             model = ov.Core().read_model(request.graph)
             names = [spec.name for spec in request.signature.inputs]

@@ -29,9 +29,11 @@ def session_options(threads: int = 0) -> ort.SessionOptions:
     return options
 
 
-def as_written_options(threads: int = 0) -> ort.SessionOptions:
+def as_written_options(threads: int = 0, *, optimized: bool = True) -> ort.SessionOptions:
     """Options under which Q/DQ nodes are computed as they stand, with no integer kernels."""
     options = session_options(threads)
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.add_session_config_entry("session.disable_double_qdq_remover", "1")
     # NumPy has work to do between runs, and spinning threads would take its cores.

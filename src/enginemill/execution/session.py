@@ -17,7 +17,14 @@ _IN_MEMORY_BYTES = 4_000_000
 class Session(CpuSession):
     """`run` gives the graph's outputs and each tapped tensor. The model is not changed."""
 
-    def __init__(self, model: ir.Model | Path, taps: Iterable[str] = (), threads: int = 0) -> None:
+    def __init__(
+        self,
+        model: ir.Model | Path,
+        taps: Iterable[str] = (),
+        threads: int = 0,
+        *,
+        optimized: bool = True,
+    ) -> None:
         model = load_model(model) if isinstance(model, Path) else model.clone()
         graph = model.graph
         wanted = set(taps) - {value.name for value in graph.outputs}
@@ -26,7 +33,7 @@ class Session(CpuSession):
         )
         if has_half(model):
             emulate_half(model)
-        options = as_written_options(threads)
+        options = as_written_options(threads, optimized=optimized)
         if weight_bytes(model) <= _IN_MEMORY_BYTES:
             ir.external_data.load_to_model(model)
             super().__init__(ir.to_proto(model).SerializeToString(), options)

@@ -3,6 +3,7 @@
 from enginemill.backends.engine import build_engine
 from enginemill.backends.protocol import BuildRequest
 from enginemill.backends.registry import get_backend
+from enginemill.backends.runtime_check import check_runtime
 from enginemill.config.settings import Settings
 from enginemill.pipeline.layout import Layout
 from enginemill.pipeline.timing_cache import checked_timing_cache
@@ -25,4 +26,4 @@ def run(layout: Layout, settings: Settings) -> None:
         native_cache=layout.calibration_cache if native else None,
     )
     with checked_timing_cache(layout.timing_cache, layout.timing_cache_hash):
-        build_engine(get_backend(settings.backend), request, layout.engine)
+        build_engine(get_backend(settings.backend), request, layout.engine, check_runtime)

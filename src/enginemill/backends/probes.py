@@ -1,0 +1,58 @@
+"""Made-up inputs for an engine, from its signature and profile alone."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from enginemill.shapes.profile import Profile, Shape
+from enginemill.signature import Array, Signature, TensorSpec
+
+_ROWS = 2
+
+
+def candidate_inputs(
+    signature: Signature, profile: Profile, seed: int
+) -> Iterator[dict[str, Array]]:
+    """The cheapest and most searching first. The others are for models that cannot take them."""
+    usual = {name: ends.opt for name, ends in profile.shapes.items()}
+    for shapes, positive in ((_few_rows(signature, profile), False), (usual, True)):
+        random = np.random.default_rng(seed)
+        yield {
+            spec.name: np.array(
+                np.reshape(profile.values[spec.name].opt, shapes[spec.name])
+                if spec.name in profile.values
+                else _values(spec, shapes[spec.name], random, positive),
+                spec.dtype,
+            )
+            for spec in signature.inputs
+        }
+
+
+def _few_rows(signature: Signature, profile: Profile) -> dict[str, Shape]:
+    """The usual shapes, but small on each axis that has the range of the very first."""
+    axes = {
+        spec.name: list(zip(ends.min, ends.opt, ends.max, strict=True))
+        for spec in signature.inputs
+        for ends in [profile.shapes[spec.name]]
+    }
+    # A shape tensor may hold the batch size, so with one the shapes are kept whole.
+    batch = [] if profile.values else next(iter(axes.values()), [])[:1]
+    return {
+        name: tuple(
+            min(usual, max(low, _ROWS)) if (low, usual, high) in batch else usual
+            for low, usual, high in ranges
+        )
+        for name, ranges in axes.items()
+    }
+
+
+def _values(spec: TensorSpec, shape: Shape, random: np.random.Generator, positive: bool) -> Array:
+    dtype = np.dtype(spec.dtype)
+    if spec.index_limit:
+        return random.integers(0, spec.index_limit, shape)
+    if spec.takes_pixels or dtype == np.uint8:
+        return random.integers(1, 256, shape)
+    if dtype.kind == "f":
+        return random.uniform(0.1, 0.9, shape) if positive else random.standard_normal(shape)
+    # One is a valid mask, length, size and divisor.
+    return np.ones(shape, np.int8)
