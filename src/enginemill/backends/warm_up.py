@@ -30,7 +30,9 @@ def warm_runtime(manifest: Manifest) -> Iterator[None]:
     if manifest.backend not in RUNTIMES:
         yield
         return
-    signature = Signature(*((TensorSpec(name, "float32", _SHAPE),) for name in "xy"))
+    signature = Signature(
+        (TensorSpec("x", "float32", _SHAPE),), (TensorSpec("y", "float32", _SHAPE),)
+    )
     profile = Profile({"x": ShapeRange(_SHAPE, _SHAPE, _SHAPE)})
     settings = BuildSettings(threads=manifest.settings["threads"])
     with tempfile.TemporaryDirectory(prefix="enginemill-") as scratch:
