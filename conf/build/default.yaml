@@ -10,3 +10,4 @@ tensorrt:
   hardware_compatibility: none  # or ampere_plus, same_compute_capability
   plugins: []  # plugin libraries, which are copied into the engine's folder
   cuda_graphs: true
+  compute_capabilities: []  # the GPUs that tensorrt-rtx builds for, such as [8.9]; by default 8.0 on

@@ -8,6 +8,7 @@ from enginemill.config.choices import check_choice
 
 _CLASSES = {
     "tensorrt": "enginemill.backends.tensorrt.backend:TensorRTBackend",
+    "tensorrt-rtx": "enginemill.backends.tensorrt.rtx:RtxBackend",
     "onnxruntime": "enginemill.backends.onnxruntime:OnnxRuntimeBackend",
     "openvino": "enginemill.backends.openvino:OpenVinoBackend",
     "emulated": "enginemill.backends.emulated:EmulatedBackend",
@@ -16,7 +17,7 @@ _CLASSES = {
 
 def installed_backends() -> list[str]:
     """The backends whose runtime is installed, whether or not it works on this machine."""
-    return [name for name in _CLASSES if name == "emulated" or find_spec(name)]
+    return [name for name in _CLASSES if name == "emulated" or find_spec(name.replace("-", "_"))]
 
 
 def get_backend(name: str) -> Backend:

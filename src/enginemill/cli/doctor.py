@@ -19,8 +19,10 @@ _PACKAGES = {
     "onnxruntime": "",
     "openvino": "openvino",
     "tensorrt": "gpu",
-    "pycuda": "gpu",
-    "cuda-bindings": "gpu",
+    "tensorrt-cu12": "gpu-cu12",
+    "tensorrt-rtx-cu13": "rtx",
+    "pycuda": "gpu, gpu-cu12 or rtx-gpu",
+    "cuda-bindings": "gpu, gpu-cu12 or rtx-gpu",
     "tensorflow": "tensorflow",
     "tf-keras": "tensorflow",
     "tf2onnx": "tensorflow",
@@ -45,7 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     status = 0
     for check in check_backends(installed):
-        outcome = f"FAILED: {check.problem}" if check.problem else f"works, on {check.device}"
+        works = check.not_run or f"works, on {check.device}"
+        outcome = f"FAILED: {check.problem}" if check.problem else works
         print(f"{check.backend:<25}{outcome}", flush=True)
         status = 2 if check.problem else status
     for name in BACKENDS:

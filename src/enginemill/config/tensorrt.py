@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from enginemill.config.choices import check_between, check_choice
 from enginemill.errors import InputError
@@ -22,6 +23,17 @@ def parse_release(version: str) -> tuple[int, int]:
     return release
 
 
+def parse_capability(given: str) -> str:
+    """A compute capability such as '8.9', however NVIDIA's tools spell it: 8.9, 89 or sm_89."""
+    match = re.fullmatch(r"(?:sm_?)?([5-9]|1\d)(?:\.?(\d))?", str(given).strip().lower())
+    if not match:
+        raise InputError(
+            f"build.tensorrt.compute_capabilities has '{given}'. Write each as 8.9 or 12.0; "
+            "`nvidia-smi --query-gpu=compute_cap --format=csv` shows a GPU's."
+        )
+    return f"{match[1]}.{match[2] or 0}"
+
+
 @dataclass
 class TensorRTSettings:
     version: str = "11.4"
@@ -38,9 +50,13 @@ class TensorRTSettings:
     plugins: list[str] = field(default_factory=list)
     """Plugin libraries. They are copied into the engine's folder, and loaded with it."""
     cuda_graphs: bool = True
+    compute_capabilities: list[str] = field(default_factory=list)
+    """The GPUs that a tensorrt-rtx plan is for. With none, Ampere and later."""
 
     def __post_init__(self) -> None:
         parse_release(self.version)
+        for capability in self.compute_capabilities:
+            parse_capability(capability)
         check_between("build.tensorrt.device", self.device, 0)
         if self.workspace_mib is not None:
             check_between("build.tensorrt.workspace_mib", self.workspace_mib, 1)
@@ -48,3 +64,12 @@ class TensorRTSettings:
         check_choice(
             "build.tensorrt.hardware_compatibility", self.hardware_compatibility, HARDWARE_LEVELS
         )
+
+    def plugin_paths(self) -> list[Path]:
+        paths = [Path(name).absolute() for name in self.plugins]
+        for name, path in zip(self.plugins, paths, strict=True):
+            if not path.is_file():
+                raise InputError(f"build.tensorrt.plugins lists {name}, which is not a file.")
+        if len({path.name for path in paths}) < len(paths):
+            raise InputError("build.tensorrt.plugins lists two files of one name. Rename one.")
+        return paths

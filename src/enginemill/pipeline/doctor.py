@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from enginemill.backends.manifest import Manifest
+from enginemill.backends.prediction import not_run_note
 from enginemill.config.data import DataSettings, SourceSettings
 from enginemill.config.model import ModelSettings
 from enginemill.config.settings import Settings
@@ -34,20 +35,25 @@ class Check:
     backend: str
     device: str = ""
     problem: str | None = None
+    not_run: str | None = None
+    """Set where engines were built but could not run here. It says why."""
 
 
 def check_backends(backends: Iterable[str]) -> Iterator[Check]:
-    with tempfile.TemporaryDirectory(prefix="enginemill-") as scratch, Worker() as worker:
+    with tempfile.TemporaryDirectory(prefix="enginemill-") as scratch:
         model = Layout(Path(scratch), "doctor")
         samples = SourceSettings(stream="random", batches=4)
         settings = Settings(
             model=ModelSettings(path=str(_write_network(model.root / "doctor.onnx"))),
             data=DataSettings(calibration=samples, evaluation=samples),
         )
-        for stage in ("export", "data", "reference", "statistics"):
-            worker.run(stage, model, settings)
+        with Worker() as worker:
+            for stage in ("export", "data", "reference", "statistics"):
+                worker.run(stage, model, settings)
         for backend in backends:
-            yield _check(worker, model, replace(settings, backend=backend))
+            # A process can use only one of the two TensorRTs.
+            with Worker() as worker:
+                yield _check(worker, model, replace(settings, backend=backend))
 
 
 def _check(worker: Worker, model: Layout, settings: Settings) -> Check:
@@ -63,7 +69,8 @@ def _check(worker: Worker, model: Layout, settings: Settings) -> Check:
         if not accuracy["passed"]:
             problem = f"its {precision} engine runs, but is wrong (SQNR {accuracy['sqnr_db']} dB)."
             return Check(settings.backend, problem=problem)
-    return Check(settings.backend, Manifest.read(layout.engine).environment.device)
+    device = Manifest.read(layout.engine).environment.device
+    return Check(settings.backend, device, not_run=not_run_note(layout.engine))
 
 
 def _write_network(path: Path) -> Path:

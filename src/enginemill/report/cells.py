@@ -8,7 +8,8 @@ from enginemill.evaluation.timing import clearly_faster
 from enginemill.report.results import Result
 
 MISSING = "-"
-TEXT_COLUMNS = ("Model", "Precision", "Budget")
+NOT_RUN = "built, accuracy predicted, not run"
+TEXT_COLUMNS = ("Model", "Precision", "Budget", "Engine")
 
 
 def number(value: float | None) -> str:
@@ -88,6 +89,7 @@ _COLUMNS: Mapping[str, Callable[[Result], str]] = {
     "Compute ms": _time("compute_ms", "p50"),
     "Samples/s": lambda result: number(result.timed("throughput_per_s")),
     "Size": lambda result: size(result.timed("engine_size_bytes")),
+    "Engine": lambda result: NOT_RUN if result.predicted else MISSING,
 }
 
 
@@ -98,5 +100,8 @@ def result_columns(results: Sequence[Result]) -> dict[str, list[str]]:
 
 
 def measured_on(results: Sequence[Result]) -> str:
-    places = dict.fromkeys(f"{r.accuracy['backend']} on {r.accuracy['device']}" for r in results)
-    return f"Measured with {'; '.join(places)}."
+    ran = [result.accuracy for result in results if not result.predicted]
+    places = dict.fromkeys(f"{each['backend']} on {each['device']}" for each in ran)
+    builders = dict.fromkeys(result.accuracy["backend"] for result in results if result.predicted)
+    sentences = [f"Measured with {'; '.join(places)}."] if places else []
+    return " ".join([*sentences, *(f"With {backend}: {NOT_RUN}." for backend in builders)])

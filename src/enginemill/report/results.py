@@ -46,6 +46,11 @@ class Result:
         return bool(self.accuracy.get("unchanged"))
 
     @property
+    def predicted(self) -> bool:
+        """The engine was built but not run: its accuracy is that of an emulation."""
+        return bool(self.accuracy.get("predicted"))
+
+    @property
     def latency(self) -> dict[str, Any] | None:
         latency: dict[str, Any] | None = self.timed("latency_ms")
         return latency
@@ -63,7 +68,7 @@ class Result:
 
     @property
     def notes(self) -> list[str]:
-        return [*self.accuracy.get("notes", []), *(self.timed("notes") or [])]
+        return list(dict.fromkeys([*self.accuracy.get("notes", []), *(self.timed("notes") or [])]))
 
     @property
     def quality(self) -> tuple[str, float] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from enginemill.report.cells import NOT_RUN
 from enginemill.report.ranking import Entry, speed_findings
 from enginemill.report.results import Result, by_model
 
@@ -42,6 +43,7 @@ def _headline(results: Sequence[Result]) -> str:
     counts = {
         "with an interval too wide to decide": sum(not result.decided for result in results),
         "more not compared": len(results) - len(compared),
+        NOT_RUN: sum(result.predicted for result in compared),
     }
     return "; ".join([headline, *(f"{n} {what}" for what, n in counts.items() if n)]) + "."
 

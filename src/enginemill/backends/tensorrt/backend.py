@@ -2,7 +2,7 @@
 
 import importlib
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any
 from enginemill.backends.manifest import Environment, Manifest
 from enginemill.backends.protocol import BuildRequest, Runner
 from enginemill.backends.tensorrt.compatibility import check_compatible
+from enginemill.backends.tensorrt.prerequisites import gpu_for_engine, usable_gpu
+from enginemill.backends.tensorrt.products import MAINLINE, Product, choose
 from enginemill.backends.tensorrt.trtexec import trtexec_command
 from enginemill.config.build import BuildSettings
+from enginemill.config.tensorrt import TensorRTSettings, parse_release
 from enginemill.errors import InputError
 from enginemill.precision.target import Target
 from enginemill.signature import Batch
@@ -28,9 +31,12 @@ class TensorRTBackend:
 
     def environment(self, settings: BuildSettings) -> Environment:
         found = _environment(_device(settings.tensorrt.device))
-        from enginemill.backends.tensorrt.plugins import plugin_paths
-
-        plugins = {path.name: file_sha256(path) for path in plugin_paths(settings.tensorrt.plugins)}
+        if settings.tensorrt.compute_capabilities:
+            raise InputError(
+                "build.tensorrt.compute_capabilities is for backend=tensorrt-rtx. TensorRT builds "
+                "for the GPU at hand: unset it, and see build.tensorrt.hardware_compatibility."
+            )
+        plugins = plugin_hashes(settings.tensorrt)
         return replace(found, capabilities={**found.capabilities, "plugins": plugins})
 
     def target(self) -> Target:
@@ -49,7 +55,7 @@ class TensorRTBackend:
     def build(self, request: BuildRequest, folder: Path) -> Mapping[str, Any]:
         with _prepare(request, native=request.native_cache is not None).active():
             from enginemill.backends.tensorrt.builder import Build
-            from enginemill.backends.tensorrt.plugins import copy_plugins, plugin_paths
+            from enginemill.backends.tensorrt.plugins import copy_plugins, needs_registering
 
             if request.native_cache is None:
                 build = Build(request, strongly_typed=True)
@@ -60,10 +66,12 @@ class TensorRTBackend:
             (folder / PLAN).write_bytes(build.run())
             shape_tensors = [tensor.name for tensor in build.inputs if tensor.is_shape_tensor]
             del build
+        plugins = request.settings.tensorrt.plugin_paths()
+        registered = list(filter(needs_registering, plugins))
         return {
             "strongly_typed": request.native_cache is None,
-            "plugins": copy_plugins(plugin_paths(request.settings.tensorrt.plugins), folder),
-            "trtexec": trtexec_command(request, shape_tensors),
+            "plugins": copy_plugins(plugins, folder),
+            "trtexec": trtexec_command(request, shape_tensors, registered),
         }
 
     def check(self, manifest: Manifest) -> None:
@@ -71,44 +79,57 @@ class TensorRTBackend:
 
     def open(self, folder: Path, manifest: Manifest) -> Runner:
         device = _device_for(manifest)
-        from enginemill.backends.tensorrt.runner import TensorRTRunner
+        from enginemill.backends.tensorrt.runner import MainlineLoader, TensorRTRunner
 
-        return TensorRTRunner(device, folder / PLAN, manifest)
+        return TensorRTRunner(device, folder / PLAN, manifest, MainlineLoader())
 
 
-def _device(index: int) -> "Device":
+def plugin_hashes(settings: TensorRTSettings) -> dict[str, str]:
+    return {path.name: file_sha256(path) for path in settings.plugin_paths()}
+
+
+def _device(index: int, find: Callable[[Product, int], "Device"] = usable_gpu) -> "Device":
     """The gate to every module that imports TensorRT or PyCUDA."""
-    for module in ("tensorrt", "pycuda.driver"):
-        try:
-            importlib.import_module(module)
-        except (ImportError, OSError) as error:
-            raise InputError(
-                f"The tensorrt backend needs an NVIDIA GPU with its driver, TensorRT and PyCUDA, "
-                f"but {module} cannot be imported ({error}). On a GPU machine, install them with "
-                "`uv sync --extra gpu`. With no GPU, backend=emulated predicts TensorRT's "
-                "accuracy, and backend=onnxruntime builds for the CPU."
-            ) from error
-    from enginemill.backends.tensorrt.device import Device
+    try:
+        device = find(MAINLINE, index)
+        release = parse_release(_version())
+    except InputError as error:
+        raise InputError(
+            f"The tensorrt backend cannot be used. {error} With no GPU, backend=tensorrt-rtx "
+            "builds plans, backend=emulated predicts their accuracy, and backend=onnxruntime "
+            "builds for the CPU."
+        ) from error
+    oldest = 7.5 if release >= (10, 5) else 7.0
+    if float(device.compute_capability) < oldest:
+        raise InputError(
+            f"{device.name} has compute capability {device.compute_capability}, and TensorRT "
+            f"{_version()} needs {oldest} or later. Use a newer GPU, or backend=onnxruntime."
+        )
+    choose(MAINLINE)
+    return device
 
-    return Device(index)
+
+def _version() -> str:
+    try:
+        version: str = importlib.import_module(MAINLINE.module).__version__
+    except (ImportError, OSError) as error:
+        raise InputError(
+            f"TensorRT cannot be imported ({error}). Install it with `uv sync --extra gpu`, or "
+            "with `--extra gpu-cu12` if `nvidia-smi` shows CUDA 12."
+        ) from error
+    return version
 
 
 def _device_for(manifest: Manifest) -> "Device":
-    """The GPU that an engine was built on or, on a machine with fewer, the first."""
-    first = _device(0)
-    from enginemill.backends.tensorrt.device import device_count
-
-    index = manifest.settings["tensorrt"]["device"]
-    return _device(index) if index < device_count() else first
+    return _device(manifest.settings["tensorrt"]["device"], gpu_for_engine)
 
 
 def _environment(device: "Device") -> Environment:
-    from enginemill.backends.tensorrt.capabilities import VERSION
     from enginemill.backends.tensorrt.device import versions
 
     return Environment(
         device=device.name,
-        versions={"tensorrt": VERSION, **versions()},
+        versions={"tensorrt": _version(), **versions()},
         capabilities={
             "compute_capability": device.compute_capability,
             "platform": f"{platform.system()} {platform.machine()}",

@@ -6,10 +6,9 @@ import logging
 import time
 from pathlib import Path
 
-import tensorrt as trt
-
 from enginemill.backends.protocol import BuildRequest
 from enginemill.backends.tensorrt import capabilities
+from enginemill.backends.tensorrt.bindings import trt
 from enginemill.backends.tensorrt.failures import (
     LOGGER,
     attempt,
@@ -18,13 +17,14 @@ from enginemill.backends.tensorrt.failures import (
     failure,
     require,
 )
-from enginemill.backends.tensorrt.plugins import load_plugins, plugin_paths
+from enginemill.backends.tensorrt.plugins import load_plugins
 from enginemill.errors import InputError
 from enginemill.shapes.profile import Profile
 from enginemill.storage import atomic_file
 
 _log = logging.getLogger(__name__)
 _PROGRESS_INTERVAL_S = 3.0
+_MEMORY_FIX = "If it ran out of memory, check build.tensorrt.workspace_mib and `shapes`."
 DRIVER_FIX = "Check that the NVIDIA driver is new enough for the CUDA that TensorRT was built for."
 
 
@@ -56,7 +56,7 @@ class Build:
 
     def __init__(self, request: BuildRequest, *, strongly_typed: bool) -> None:
         settings = request.settings.tensorrt
-        plugins = plugin_paths(settings.plugins)
+        plugins = settings.plugin_paths()
         self._timing_path = request.timing_cache
         self._builder = require("start", trt.Builder, LOGGER, fix=DRIVER_FIX)
         load_plugins(plugins)
@@ -71,9 +71,8 @@ class Build:
         config = self.config = require("configure a build", self._builder.create_builder_config)
         config.builder_optimization_level = settings.optimization_level
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-        config.hardware_compatibility_level = capabilities.hardware_level(
-            settings.hardware_compatibility
-        )
+        if (level := settings.hardware_compatibility) != "none":
+            config.hardware_compatibility_level = capabilities.hardware_level(level)
         config.progress_monitor = self._progress = _Progress()
         if settings.tf32:
             config.set_flag(trt.BuilderFlag.TF32)
@@ -129,23 +128,20 @@ class Build:
                 raise failure(f"use the range {ends} for '{name}'", "", [str(error)]) from error
         return result
 
-    def run(self) -> trt.IHostMemory:
-        timings = self._attach_timing_cache()
-        plan = require(
-            "build the engine",
-            self._builder.build_serialized_network,
-            self._network,
-            self.config,
-            fix="If it ran out of memory, check build.tensorrt.workspace_mib and `shapes`.",
-        )
-        if self._timing_path is not None:
-            with atomic_file(self._timing_path) as partial:
+    def run(self, fix: str = _MEMORY_FIX) -> trt.IHostMemory:
+        """`fix` is the advice to give if the build fails."""
+        path = self._timing_path
+        timings = None if path is None else self._attach_timing_cache(path)
+        serialize = self._builder.build_serialized_network
+        plan = require("build the engine", serialize, self._network, self.config, fix=fix)
+        if path is not None and timings is not None:
+            with atomic_file(path) as partial:
                 partial.write_bytes(require("save its timing cache", timings.serialize))
         return plan
 
-    def _attach_timing_cache(self) -> trt.ITimingCache:
-        path, config = self._timing_path, self.config
-        if path is not None and path.is_file() and path.stat().st_size:
+    def _attach_timing_cache(self, path: Path) -> trt.ITimingCache:
+        config = self.config
+        if path.is_file() and path.stat().st_size:
             saved = attempt(config.create_timing_cache, path.read_bytes())
             if saved is not None and attempt(config.set_timing_cache, saved, False):
                 return saved

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import tensorrt as trt
-
-from enginemill.config.tensorrt import parse_release
+from enginemill.backends.tensorrt.bindings import trt
 from enginemill.errors import InputError
 
 VERSION: str = trt.__version__
-parse_release(VERSION)
 
 
 def require_calibrators() -> None:

@@ -34,14 +34,18 @@ def device_count() -> int:
     except cuda.Error as error:
         raise InputError(
             f"No NVIDIA GPU can be used: {error}. Check that `nvidia-smi` lists one and that "
-            "CUDA_VISIBLE_DEVICES allows it. With no GPU, use backend=emulated or onnxruntime."
+            "CUDA_VISIBLE_DEVICES allows it."
         ) from error
     return count
 
 
+def driver_cuda() -> tuple[int, int]:
+    """The newest CUDA version that the driver runs."""
+    return divmod(int(cuda.get_driver_version()) // 10, 100)
+
+
 def versions() -> dict[str, str]:
-    major, minor = divmod(cuda.get_driver_version() // 10, 100)
-    return {"pycuda": pycuda.VERSION_TEXT, "cuda_driver": f"{major}.{minor}"}
+    return {"pycuda": pycuda.VERSION_TEXT, "cuda_driver": "{}.{}".format(*driver_cuda())}
 
 
 @functools.cache

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 
 import ml_dtypes
 import numpy as np
-import tensorrt as trt
 from numpy.typing import DTypeLike
 
 from enginemill.backends.protocol import Timing
+from enginemill.backends.tensorrt.bindings import trt
 from enginemill.backends.tensorrt.device import Buffer, Event, Graph, Stream
 from enginemill.backends.tensorrt.failures import attempt, callback, failure, require
-from enginemill.errors import InputError, name_list
+from enginemill.errors import InputError
 from enginemill.shapes.profile import Profile, Shape
 from enginemill.signature import Array, Arrays
 
@@ -66,13 +66,13 @@ class Execution:
     """Make it, use it and close it with the device's context active."""
 
     def __init__(
-        self, engine: trt.ICudaEngine, profiles: Sequence[Profile], cuda_graphs: bool
+        self,
+        engine: trt.ICudaEngine,
+        context: trt.IExecutionContext,
+        profiles: Sequence[Profile],
+        cuda_graphs: bool,
     ) -> None:
-        self.context = require(
-            "create an execution context",
-            engine.create_execution_context,
-            fix="If the GPU is out of memory, stop other work on it or narrow `shapes`.",
-        )
+        self.context = context
         self._profiles = profiles
         self._stream = Stream()
         self._events = [Event() for _ in range(4)]
@@ -94,6 +94,10 @@ class Execution:
                 self._on_host.add(name)
             if is_input and engine.is_shape_inference_io(name):
                 self._value_shapes[name] = tuple(engine.get_tensor_shape(name))
+        # A recording may keep the values that a host input had. A shape tensor's are part of the
+        # binding, so new ones end the recording; any other's would go unnoticed.
+        if (self._on_host & self._inputs.keys()) - self._value_shapes.keys():
+            self._capturable = False
         # Binding each profile's largest shapes sizes the buffers, so that no run has to.
         for index, profile in enumerate(profiles):
             largest = {name: ends.max for name, ends in self._ranges(profile).shapes.items()}
@@ -108,6 +112,21 @@ class Execution:
         return {name: buffer.host for name, buffer in self._outputs.items()}
 
     def run(self, inputs: Arrays) -> None:
+        self._stage(inputs)
+        self._execute(runs=1)
+
+    def time(self, inputs: Arrays) -> Timing:
+        """One run, as trtexec defines Latency and GPU Compute Time.
+
+        It is queued behind an untimed one. On an idle stream the GPU would pass the first event
+        and then wait for the host to launch the kernels, and that wait would count as computing.
+        """
+        self._stage(inputs)
+        self._execute(runs=2)
+        start, uploaded, computed, end = self._events
+        return Timing(latency_ms=end.ms_since(start), compute_ms=computed.ms_since(uploaded))
+
+    def _stage(self, inputs: Arrays) -> None:
         binding = {
             name: tuple(inputs[name].ravel().tolist())
             if name in self._value_shapes
@@ -120,28 +139,29 @@ class Execution:
             self._capture()
         for name, buffer in self._inputs.items():
             np.copyto(buffer.host, inputs[name])
-        stream, (start, uploaded, computed, end) = self._stream, self._events
+
+    def _execute(self, runs: int) -> None:
         try:
-            start.record(stream)
-            for name in self._inputs.keys() - self._on_host:
-                self._inputs[name].upload(stream)
-            uploaded.record(stream)
-            if self._graph is None:
-                require("run the engine", self.context.execute_async_v3, stream.handle)
-            else:
-                self._graph.launch()
-            computed.record(stream)
-            for name in self._outputs.keys() - self._on_host:
-                self._outputs[name].download(stream)
-            end.record(stream)
+            for _ in range(runs):
+                self._enqueue()
         finally:
-            stream.synchronize()
+            self._stream.synchronize()
         self._warm = True
 
-    def timing(self) -> Timing:
-        """Of the last run, as trtexec defines Latency and GPU Compute Time."""
-        start, uploaded, computed, end = self._events
-        return Timing(latency_ms=end.ms_since(start), compute_ms=computed.ms_since(uploaded))
+    def _enqueue(self) -> None:
+        stream, (start, uploaded, computed, end) = self._stream, self._events
+        start.record(stream)
+        for name in self._inputs.keys() - self._on_host:
+            self._inputs[name].upload(stream)
+        uploaded.record(stream)
+        if self._graph is None:
+            require("run the engine", self.context.execute_async_v3, stream.handle)
+        else:
+            self._graph.launch()
+        computed.record(stream)
+        for name in self._outputs.keys() - self._on_host:
+            self._outputs[name].download(stream)
+        end.record(stream)
 
     def close(self) -> None:
         self._drop_graph()
@@ -198,10 +218,8 @@ class Execution:
                 buffer.resize(binding[name])
                 require(f"take the shape of '{name}'", context.set_input_shape, name, binding[name])
             self._set_address(name, buffer)
-        if unset := require("work out the outputs' shapes", context.infer_shapes):
-            raise failure(f"work out the outputs' shapes without {name_list(unset)}")
         for name, buffer in self._outputs.items():
-            shape = tuple(context.get_tensor_shape(name))
+            shape = self._output_shape(name)
             if name not in self._allocators and -1 not in shape:
                 buffer.resize(shape)
                 self._set_address(name, buffer)
@@ -210,6 +228,16 @@ class Execution:
                 require(f"allocate '{name}'", context.set_output_allocator, name, allocator)
                 self._capturable = False
         self._binding = binding
+
+    def _output_shape(self, name: str) -> Shape:
+        # Not by `infer_shapes`: up to 10.12 it raises without the GIL, which kills the process.
+        fix = "Check that the inputs agree on the size of each axis that they share."
+        shape = require(f"work out the shape of '{name}'", self.context.get_tensor_shape, name)
+        try:
+            return tuple(shape)
+        except ValueError as error:
+            # It reports a failure as a shape of rank -1.
+            raise failure(f"work out the shape of '{name}'", fix) from error
 
     def _set_address(self, name: str, buffer: Buffer) -> None:
         address = buffer.host_address if name in self._on_host else buffer.device_address

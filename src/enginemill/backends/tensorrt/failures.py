@@ -8,8 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar, TypeVarTuple
 
-import tensorrt as trt
-
+from enginemill.backends.tensorrt.bindings import trt
 from enginemill.errors import InputError
 
 P = ParamSpec("P")

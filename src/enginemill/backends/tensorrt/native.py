@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import tensorrt as trt
 
 from enginemill.backends.protocol import BuildRequest
 from enginemill.backends.tensorrt import capabilities
+from enginemill.backends.tensorrt.bindings import trt
 from enginemill.backends.tensorrt.builder import Build
 from enginemill.backends.tensorrt.device import Buffer, Stream
 from enginemill.backends.tensorrt.execution import numpy_dtype

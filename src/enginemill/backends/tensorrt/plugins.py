@@ -5,24 +5,13 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import tensorrt as trt
-
+from enginemill.backends.tensorrt.bindings import trt
 from enginemill.backends.tensorrt.failures import LOGGER, require
 from enginemill.errors import InputError
 from enginemill.storage import file_sha256
 
 # By content: a plugin registers once in a process, and an engine's folder holds a copy of it.
 _loaded: dict[str, ctypes.CDLL] = {}
-
-
-def plugin_paths(names: Sequence[str]) -> list[Path]:
-    paths = [Path(name).absolute() for name in names]
-    for name, path in zip(names, paths, strict=True):
-        if not path.is_file():
-            raise InputError(f"build.tensorrt.plugins lists {name}, which is not a file.")
-    if len({path.name for path in paths}) < len(paths):
-        raise InputError("build.tensorrt.plugins lists two files of one name. Rename one.")
-    return paths
 
 
 def load_plugins(paths: Iterable[Path]) -> None:
@@ -38,11 +27,20 @@ def load_plugins(paths: Iterable[Path]) -> None:
                 f"A plugin library cannot be loaded: {error}. Build it for this machine and "
                 "this TensorRT."
             ) from error
-        # A library without either entry point has registered itself as it loaded.
-        if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
+        if _lists_creators(library):
             registry: trt.IPluginRegistry = trt.get_plugin_registry()
             require(f"register the plugins in {path}", registry.load_library, str(path))
         _loaded[digest] = library
+
+
+def needs_registering(path: Path) -> bool:
+    """Of a library that was loaded: whether TensorRT must be asked to register its plugins."""
+    return _lists_creators(_loaded[file_sha256(path)])
+
+
+def _lists_creators(library: ctypes.CDLL) -> bool:
+    # A library without either entry point registers itself as it loads.
+    return hasattr(library, "getCreators") or hasattr(library, "getPluginCreators")
 
 
 def copy_plugins(paths: Sequence[Path], folder: Path) -> list[str]:

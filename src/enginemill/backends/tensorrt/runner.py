@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-
-import tensorrt as trt
+from typing import Protocol
 
 from enginemill.backends.manifest import Manifest
 from enginemill.backends.protocol import LayerRun, Timing
+from enginemill.backends.tensorrt.bindings import trt
 from enginemill.backends.tensorrt.builder import DRIVER_FIX
 from enginemill.backends.tensorrt.device import Device
 from enginemill.backends.tensorrt.execution import Execution
@@ -35,40 +35,74 @@ class _Profiler(trt.IProfiler):  # type: ignore[misc]
         self.times_ms[layer_name].append(ms)
 
 
+class Loader(Protocol):
+    """The steps of loading a plan in which the two products differ."""
+
+    def validate(self, runtime: trt.Runtime, plan: bytes) -> None: ...
+
+    def create_context(self, engine: trt.ICudaEngine) -> trt.IExecutionContext: ...
+
+    def close(self) -> None:
+        """Called once every context is gone."""
+
+
+class MainlineLoader:
+    def validate(self, runtime: trt.Runtime, plan: bytes) -> None:
+        """Its Python bindings have no such check: see compatibility.py."""
+
+    def create_context(self, engine: trt.ICudaEngine) -> trt.IExecutionContext:
+        return engine.create_execution_context()
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
 class _Loaded:
     """What lives on the GPU. Apart from the runner, so that a forgotten runner is released too."""
 
-    def __init__(self, plan: Path, manifest: Manifest) -> None:
+    def __init__(self, plan: Path, manifest: Manifest, loader: Loader) -> None:
         settings = manifest.settings["tensorrt"]
+        self._loader, self._profiles = loader, manifest.profiles
         self.runtime = require("start", trt.Runtime, LOGGER, fix=DRIVER_FIX)
         # A version-compatible plan carries its runtime and its plugins as host code.
         embedded = self.runtime.engine_host_code_allowed = settings["version_compatible"]
         load_plugins(() if embedded else (plan.parent / p for p in manifest.details["plugins"]))
+        content = plan.read_bytes()
+        loader.validate(self.runtime, content)
         self.engine = require(
             f"load {plan}",
             self.runtime.deserialize_cuda_engine,
-            plan.read_bytes(),
+            content,
             fix="Build the engine again on this machine.",
         )
-        self.execution = Execution(self.engine, manifest.profiles, settings["cuda_graphs"])
+        self.execution = self.start(settings["cuda_graphs"])
+
+    def start(self, cuda_graphs: bool) -> Execution:
+        context = require(
+            "create an execution context",
+            self._loader.create_context,
+            self.engine,
+            fix="If the GPU is out of memory, stop other work on it or narrow `shapes`.",
+        )
+        return Execution(self.engine, context, self._profiles, cuda_graphs)
 
     def release(self, device: Device) -> None:
         with device.active():
             self.execution.close()
+            self._loader.close()
             del self.engine, self.runtime
 
 
 class TensorRTRunner:
     """Safe to call from any thread: runs take turns."""
 
-    def __init__(self, device: Device, plan: Path, manifest: Manifest) -> None:
+    def __init__(self, device: Device, plan: Path, manifest: Manifest, loader: Loader) -> None:
         self._device = device
-        self._profiles = manifest.profiles
         self._outputs = manifest.signature.outputs
         self._plan_bytes = plan.stat().st_size
         self._lock = threading.Lock()
         with device.active():
-            self._loaded = _Loaded(plan, manifest)
+            self._loaded = _Loaded(plan, manifest, loader)
         self._release = weakref.finalize(self, self._loaded.release, device)
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
@@ -81,8 +115,7 @@ class TensorRTRunner:
     def timer(self, inputs: Arrays) -> Callable[[], Timing]:
         def timed() -> Timing:
             with self._lock, self._device.active():
-                self._loaded.execution.run(inputs)
-                return self._loaded.execution.timing()
+                return self._loaded.execution.time(inputs)
 
         return timed
 
@@ -92,7 +125,7 @@ class TensorRTRunner:
         with (
             self._lock,
             self._device.active(),
-            closing(Execution(engine, self._profiles, cuda_graphs=False)) as execution,
+            closing(self._loaded.start(cuda_graphs=False)) as execution,
         ):
             execution.context.profiler = profiler
             for _ in range(_PROFILE_RUNS):

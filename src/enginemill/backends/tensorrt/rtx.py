@@ -1,0 +1,258 @@
+"""The tensorrt-rtx backend: all in which TensorRT for RTX differs from TensorRT.
+
+It builds with no GPU, for a set of compute capabilities, and compiles the kernels on the GPU that
+loads the plan. Parsing, profiles, progress, errors and running are the other modules' work.
+"""
+
+import hashlib
+import importlib
+import logging
+import os
+import platform
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from enginemill.backends.manifest import Environment, Manifest
+from enginemill.backends.protocol import BuildRequest, Runner
+from enginemill.backends.tensorrt.backend import PLAN, plugin_hashes
+from enginemill.backends.tensorrt.prerequisites import gpu_for_engine, usable_gpu
+from enginemill.backends.tensorrt.products import RTX, choose
+from enginemill.config.build import BuildSettings
+from enginemill.config.tensorrt import TensorRTSettings, parse_capability
+from enginemill.errors import InputError, name_list
+from enginemill.precision.target import Target
+from enginemill.signature import Batch
+from enginemill.storage import atomic_file
+
+if TYPE_CHECKING:
+    from enginemill.backends.tensorrt.device import Device
+
+LACKING_OPERATORS = ("NonMaxSuppression", "NonZero")
+"""TensorRT has these, so preflight passes them."""
+
+_log = logging.getLogger(__name__)
+_INVALID = {
+    "VERSION_MISMATCH": "it is from another version of TensorRT for RTX",
+    "UNSUPPORTED_CC": "it was not built for this GPU's compute capability",
+    "OLD_CUDA_DRIVER": "the NVIDIA driver is too old",
+    "OLD_CUDA_RUNTIME": "the CUDA runtime is too old",
+    "INSUFFICIENT_GPU_MEMORY": "the GPU has too little memory",
+    "MALFORMED_ENGINE": "it is malformed",
+    "CUDA_ERROR": "CUDA is not installed correctly",
+}
+
+
+class RtxBackend:
+    name = "tensorrt-rtx"
+
+    def environment(self, settings: BuildSettings) -> Environment:
+        versions = {self.name: _library().__version__}
+        _refuse_mainline_settings(settings.tensorrt)
+        targets = _targets(settings.tensorrt)
+        capabilities = {"platform": _platform(), "plugins": plugin_hashes(settings.tensorrt)}
+        try:
+            device = _covered(usable_gpu(RTX, settings.tensorrt.device), targets)
+        except InputError:
+            return Environment("no GPU", versions, capabilities)
+        from enginemill.backends.tensorrt import device as cuda
+
+        return Environment(device.name, versions | cuda.versions(), capabilities)
+
+    def target(self) -> Target:
+        return Target()
+
+    def calibrate(
+        self, request: BuildRequest, batches: Iterable[Batch], method: str, cache: Path
+    ) -> None:
+        raise _no_calibrators()
+
+    def build(self, request: BuildRequest, folder: Path) -> Mapping[str, Any]:
+        if request.native_cache is not None:
+            raise _no_calibrators()
+        settings, trt = request.settings.tensorrt, _library()
+        warnings = _preflight(request) if settings.preflight else []
+        choose(RTX)
+        from enginemill.backends.tensorrt.builder import Build
+        from enginemill.backends.tensorrt.failures import require
+        from enginemill.backends.tensorrt.plugins import copy_plugins
+
+        # Nothing is timed during such a build, so there are no timings to keep.
+        build = Build(replace(request, timing_cache=None), strongly_typed=True)
+        targets = _targets(settings)
+        build.config.num_compute_capabilities = len(targets)
+        for index, target in enumerate(targets):
+            member = trt.ComputeCapability.__members__[f"SM{target.replace('.', '')}"]
+            require(f"target {target}", build.config.set_compute_capability, member, index)
+        fix = (
+            "This is TensorRT for RTX, which lacks some of what TensorRT has, and on some GPUs "
+            "more than on others. Check build.tensorrt.compute_capabilities, change the node "
+            "that it names, or use backend=tensorrt."
+        )
+        (folder / PLAN).write_bytes(build.run(fix))
+        return {
+            "compute_capabilities": targets,
+            "plugins": copy_plugins(settings.plugin_paths(), folder),
+            "preflight": {"tensorrt": settings.version, "warnings": warnings},
+        }
+
+    def obstacle(self, manifest: Manifest) -> str | None:
+        try:
+            _gpu_for(manifest)
+        except InputError as error:
+            return str(error)
+        return None
+
+    def check(self, manifest: Manifest) -> None:
+        if obstacle := self.obstacle(manifest):
+            raise InputError(f"This engine needs an RTX GPU to run. {obstacle}")
+        built, here = manifest.environment.versions[self.name], _library().__version__
+        if built != here:
+            raise InputError(
+                f"The engine was built by TensorRT for RTX {built}, and {here} is installed. "
+                f"Build it again with `dvc repro`, or install {built}."
+            )
+
+    def open(self, folder: Path, manifest: Manifest) -> Runner:
+        device = _gpu_for(manifest)
+        choose(RTX)
+        from enginemill.backends.tensorrt.runner import TensorRTRunner
+
+        loader = _Loader(_runtime_cache_path(manifest, device))
+        return TensorRTRunner(device, folder / PLAN, manifest, loader)
+
+
+class _Loader:
+    """Checks a plan before it is deserialized, and keeps the kernels that are compiled for it."""
+
+    def __init__(self, cache_path: Path) -> None:
+        self._cache_path = cache_path
+        self._config: Any = None
+        self._cache: Any = None
+
+    def validate(self, runtime: Any, plan: bytes) -> None:
+        trt = _library()
+        validity, diagnostics = runtime.get_engine_validity(plan[: runtime.engine_header_size])
+        if validity == trt.EngineValidity.SUBOPTIMAL:
+            _log.warning("The plan was not built for this very GPU, and may run slowly on it.")
+        elif validity != trt.EngineValidity.VALID:
+            flags = trt.EngineInvalidityDiagnostics.__members__
+            causes = [text for name, text in _INVALID.items() if int(flags[name]) & diagnostics]
+            raise InputError(
+                f"TensorRT for RTX cannot run this plan here: {' and '.join(causes) or 'invalid'}. "
+                "Mend that, or build the engine again on this machine."
+            )
+
+    def create_context(self, engine: Any) -> Any:
+        if self._config is None:
+            self._configure(engine)
+        return engine.create_execution_context(self._config)
+
+    def _configure(self, engine: Any) -> None:
+        from enginemill.backends.tensorrt.failures import attempt, require
+
+        config = self._config = require("configure its runtime", engine.create_runtime_config)
+        # Lazily, a new shape would start on a stand-in kernel and change kernels some runs later.
+        # Timings would mix the two, and a CUDA graph would keep the slow one for good.
+        eager = _library().DynamicShapesKernelSpecializationStrategy.EAGER
+        config.dynamic_shapes_kernel_specialization_strategy = eager
+        cache = self._cache = require("create a runtime cache", config.create_runtime_cache)
+        path = self._cache_path
+        if path.is_file() and not attempt(cache.deserialize, path.read_bytes()):
+            _log.info("%s is damaged or out of date, so the kernels are compiled again.", path)
+        require("use a runtime cache", config.set_runtime_cache, cache)
+
+    def close(self) -> None:
+        from enginemill.backends.tensorrt.failures import attempt
+
+        if (kernels := attempt(self._cache.serialize)) is not None:
+            try:
+                with atomic_file(self._cache_path) as partial:
+                    partial.write_bytes(kernels)
+            except OSError as error:
+                _log.warning("The compiled kernels were not kept for the next load: %s", error)
+        self._config = self._cache = None
+
+
+def _library() -> Any:
+    try:
+        return importlib.import_module(RTX.module)
+    except (ImportError, OSError) as error:
+        raise InputError(
+            f"The tensorrt-rtx backend needs NVIDIA's TensorRT for RTX ({error}). It comes under "
+            "NVIDIA's own licence, so it is installed only on request: `uv sync --extra rtx`, or "
+            "`uv run --extra rtx ...`."
+        ) from error
+
+
+def _platform() -> str:
+    return f"{platform.system()} {platform.machine()}"
+
+
+def _targets(settings: TensorRTSettings) -> list[str]:
+    """The compute capabilities to build for: by default, all on offer from Ampere on."""
+    members = _library().ComputeCapability.__members__
+    offered = [parse_capability(name) for name in members if name.startswith("SM")]
+    asked = [parse_capability(entry) for entry in settings.compute_capabilities]
+    if unknown := [entry for entry in asked if entry not in offered]:
+        raise InputError(
+            f"build.tensorrt.compute_capabilities has {name_list(unknown)}. TensorRT for RTX "
+            f"builds for {name_list(offered, 20)}; other GPUs need backend=tensorrt."
+        )
+    return sorted(set(asked or (entry for entry in offered if float(entry) >= 8)), key=float)
+
+
+def _covered(device: "Device", targets: list[str]) -> "Device":
+    if device.compute_capability not in targets:
+        raise InputError(
+            f"{device.name} has compute capability {device.compute_capability}, and the plan is "
+            f"for {', '.join(targets)}. Change build.tensorrt.compute_capabilities, or use "
+            "backend=tensorrt."
+        )
+    return device
+
+
+def _gpu_for(manifest: Manifest) -> "Device":
+    device = gpu_for_engine(RTX, manifest.settings["tensorrt"]["device"])
+    return _covered(device, manifest.details["compute_capabilities"])
+
+
+def _runtime_cache_path(manifest: Manifest, device: "Device") -> Path:
+    """Kernels suit one GPU and driver, so they are kept apart from the versioned engine."""
+    key = hashlib.sha256(f"{manifest.files[PLAN]} {device.name}".encode()).hexdigest()[:32]
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return caches / "enginemill" / "tensorrt-rtx" / f"{key}.cache"
+
+
+def _refuse_mainline_settings(settings: TensorRTSettings) -> None:
+    if settings.version_compatible or settings.hardware_compatibility != "none":
+        raise InputError(
+            "TensorRT for RTX has neither build.tensorrt.version_compatible nor "
+            "hardware_compatibility. Unset them: build.tensorrt.compute_capabilities says which "
+            "GPUs load its plans."
+        )
+
+
+def _no_calibrators() -> InputError:
+    return InputError(
+        "calibration.mode=native needs TensorRT 10, and TensorRT for RTX has no calibrators. Use "
+        "calibration.mode=explicit, with calibration.cache=PATH to keep an old cache's scales."
+    )
+
+
+def _preflight(request: BuildRequest) -> list[dict[str, str]]:
+    """TensorRT's rules, and then what this product lacks besides. Returns the warnings."""
+    from enginemill.graph.files import load_model
+    from enginemill.graph.preflight import check_preflight
+
+    model = load_model(request.graph)
+    warnings = check_preflight(model, request.settings.tensorrt.version, allow_plugins=True)
+    nodes = [node for node in model.graph.all_nodes() if node.op_type in LACKING_OPERATORS]
+    if nodes:
+        named = ", ".join(f"'{node.name}' ({node.op_type})" for node in nodes[:8])
+        raise InputError(
+            f"TensorRT for RTX lacks the operator of {named}. Use backend=tensorrt, which has it, "
+            "or end the model before that node with model.outputs."
+        )
+    return list(map(asdict, warnings))
