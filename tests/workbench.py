@@ -80,6 +80,7 @@ class Bench:
         return CpuSession(self.source, as_written_options()).run(inputs or self.inputs)
 
     def build(self, precision="int8", backend="emulated", keep=None, margin=None, **settings):
+        """These graphs are tiny, so unlike a user's their small layers are quantized too."""
         self.backend, self.precision = get_backend(backend), precision
         calibrate(
             self.model,
@@ -88,7 +89,7 @@ class Bench:
             self.calibration,
             precision=precision,
             target=self.backend.target(),
-            settings=CalibrationSettings(**settings),
+            settings=CalibrationSettings(**{"small_layers": True} | settings),
             margin=margin,
         )
         self.recipe = Recipe.read(self.calibration)

@@ -102,13 +102,27 @@ def test_bias_correction_removes_the_mean_error(tmp_path):
 
 
 @pytest.mark.parametrize("thorough", [False, True])
-def test_rounding_cancels_errors_of_correlated_inputs(tmp_path, thorough):
+def test_rounding_cancels_errors_of_correlated_inputs(tmp_path, monkeypatch, thorough):
+    # With 8-bit weights the input's own rounding would drown what is measured here.
+    monkeypatch.setattr("enginemill.backends.cpu.lacks_vnni", lambda: True)
     mixing = normal(4, 64)
     bench = dense(tmp_path, normal(64, 8, 4) @ mixing)
     unseen = {"x": normal(32, 8, 4) @ mixing * np.float32(0.8)}
     plain = bench.build(backend="onnxruntime", **PLAIN).sqnr_db(unseen)
     settings = PLAIN | {"rounding": True, "thorough": thorough}
     assert bench.build(backend="onnxruntime", **settings).sqnr_db(unseen) > plain + 1.5
+
+
+def test_rounding_cancels_errors_of_8_bit_weights_too(tmp_path):
+    mixing = normal(4, 64)
+    bench, unseen = dense(tmp_path, normal(64, 8, 4) @ mixing), normal(256, 4) @ mixing
+
+    def error(**settings):
+        (layer,) = bench.build(**PLAIN | settings).recipe.layers.values()
+        assert np.abs(layer.codes).max() > 63
+        return np.linalg.norm(unseen @ (layer.codes * layer.scales - normal(64, 32)))
+
+    assert error(rounding=True) < error() / 2
 
 
 def test_auto_clips_only_a_channel_that_no_layer_heeds(tmp_path):

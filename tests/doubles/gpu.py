@@ -49,6 +49,8 @@ class Gpu:
         self.name, self.capability, self.count = "Simulated GPU", (8, 6), 1
         self.largest_allocation = 1 << 30
         self.calls = Counter()
+        self.driver_version = 13000
+        self.launch_ms = 0
 
     def init(self):
         if not self.count:
@@ -121,6 +123,12 @@ class Gpu:
         stream = self._stream(handle)
         (stream.queue if stream.recording is None else stream.recording).append((work, duration_ms))
 
+    def wait_for_launch(self, handle):
+        """The host takes a while to launch kernels. A stream with none to run waits that long."""
+        stream = self._stream(handle)
+        if stream.recording is None and all(ms != COMPUTE_MS for _, ms in stream.queue):
+            self.enqueue(handle, lambda: None, self.launch_ms)
+
     def capturing(self, handle):
         return self._stream(handle).recording is not None
 
@@ -165,6 +173,7 @@ class Gpu:
         if graph not in self.graphs:
             raise DriverError(INVALID_HANDLE, "the graph was destroyed")
         self.calls["launch"] += 1
+        self.wait_for_launch(stream)
         for work, duration_ms in self.graphs[graph]:
             self.enqueue(stream, work, duration_ms)
 

@@ -11,6 +11,8 @@ from enginemill.graph.preflight import check_preflight, preflight
 HALF = np.float16
 CONSTANTS = {
     "s": HALF(0.1),
+    "other": HALF(0.2),
+    "channels": np.float32([1, 2, 1, 1]),
     "z": np.int8(0),
     "s32": np.float32(0.1),
     "tiny32": np.float32(1e-9),
@@ -52,6 +54,9 @@ def pair(source, result):
 
 WEIGHTS = "dw = DequantizeLinear<axis = 0>(w, s4, z4) "
 CONV = WEIGHTS + pair("x", "dx")
+POINTWISE = "Conv<kernel_shape=[1, 1]>"
+FIRST = CONV + "[at] c = Conv(dx, dw) a = Add(c, dx) r = Relu(a) "
+SCANNING = "<body = b (int64 n, bool go) => (more, each) { more = Less(n, i) each = Neg(n) }>"
 
 
 @pytest.mark.parametrize(
@@ -95,10 +100,22 @@ CONV = WEIGHTS + pair("x", "dx")
         ("[at] y = QuantizeLinear<axis=1>(x, s4, z4)", "activation per channel", "one scale"),
         ("c = ReduceMax(x) [at] y = QuantizeLinear(x, c, z)", "depends on an input", "constant"),
         (
-            pair("x", "a") + "[at] b = DequantizeLinear<axis=0>(w, s4, z4) y = ConvTranspose(a, b)",
-            "scales on axis 0",
-            "axis 1",
+            pair("x", "a") + "[at] b = DequantizeLinear<axis=1>(w, s4, z4) y = Conv(a, b)",
+            "scales on axis 1",
+            "axis 0",
         ),
+        ("[at] y = GridSample(x, x32)", "mixes FLOAT and FLOAT16", "one type"),
+        ("[at] y = Cast<to=7>(pixels)", "only to and from a float", "FLOAT"),
+        ("[at] y = Squeeze(x)", "no axes, and a dynamic shape", "Name the axes"),
+        ('[at] y = Resize<mode="cubic">(x, , channels)', "only the last 2 axes", "Transpose"),
+        ("[at] y = GRU<hidden_size=4>(x, x, x)", "missing initial state", "zeros"),
+        (
+            """[at] y = If(flag) <then_branch = a () => (float16[4, 4] p) { p = Relu(m) },
+                                  else_branch = b () => (float16[n, 4, 4, 4] q) { q = Relu(x) }>""",
+            "rank 2, and the other rank 4",
+            "one rank",
+        ),
+        (f"[at] y = Loop(, flag) {SCANNING}", "no trip count", "counted"),
         (
             """y = If(flag) <then_branch = a () => (p) { [at] p = Add(x, x32) },
                              else_branch = b () => (q) { q = Relu(x) }>""",
@@ -129,6 +146,25 @@ def test_an_error_names_its_node_and_the_fix(body, problem, fix):
             pair("m", "a") + "[at] b = DequantizeLinear<axis=0>(matrix, s4, z4) y = MatMul(a, b)",
             "scales on axis 0",
         ),
+        (
+            pair("x", "a") + "[at] b = DequantizeLinear<axis=0>(w, s4, z4) y = ConvTranspose(a, b)",
+            "scales on axis 0",
+        ),
+        (f"[at] y = Loop(i, flag) {SCANNING}", "stops early"),
+        (FIRST + "t = Mul(r, v16)" + pair("t", "d") + "y = Conv(d, dw)", "A Mul takes"),
+        (FIRST + "t = Mul(r, s)" + pair("t", "d") + "y = Conv(d, dw)", "A Mul takes"),
+        (FIRST + pair("r", "d") + "e = Conv(d, dw) y = Max(e, r)", "A Max takes"),
+        (
+            FIRST + pair("r", "d") + "e = Conv(d, dw) o = QuantizeLinear(r, other, z) "
+            "f = DequantizeLinear(o, other, z) y = Add(e, f)",
+            "two scales",
+        ),
+        (
+            CONV
+            + "c = Conv(dx, dw) g = Sigmoid(c) u = Mul(c, g) [at] a = Add(u, x)"
+            + pair("a", "y"),
+            "skip input",
+        ),
         (CONV + "[at] c = Conv(dx, dw)" + pair("c", "dc") + "y = Relu(dc)", "fusing with its Relu"),
         (CONV + "c = Conv(dx, dw) [at] a = Add(c, x) r = Relu(a)" + pair("r", "y"), "skip input"),
         (CONV + "c = Conv(dx, dw)" + pair("c", "dc") + "[at] y = Add(dc, dx)", "Both inputs"),
@@ -143,10 +179,12 @@ def test_a_warning_names_its_node(body, problem):
 @pytest.mark.parametrize(
     "body",
     [
-        CONV + "c = Conv(dx, dw, v16) a = Add(c, dx) r = Relu(a)" + pair("r", "y"),
+        CONV + f"c = {POINTWISE}(dx, dw) g = Sigmoid(c) u = Mul(c, g) a = Add(u, dx) "
+        "p = MaxPool<kernel_shape=[1, 1]>(a)" + pair("p", "d") + f"y = {POINTWISE}(d, dw)",
+        CONV + f"c = {POINTWISE}(dx, dw, v16) a = Add(c, dx) r = Relu(a)" + pair("r", "y"),
         "q = QuantizeLinear<axis=0>(w16, s4, z4) dw = DequantizeLinear<axis=0>(q, s4, z4)"
         + pair("x", "dx")
-        + "p = MaxPool<kernel_shape=[1, 1], dilations=[1, 1]>(dx) y = Conv(p, dw)",
+        + f"p = MaxPool<kernel_shape=[1, 1], dilations=[1, 1]>(dx) y = {POINTWISE}(p, dw)",
         pair("m", "a") + "b = DequantizeLinear<axis=0>(matrix, s4, z4) y = Gemm<transB=1>(a, b)",
         pair("m", "a") + "b = DequantizeLinear<axis=-1>(matrix, s4, z4) y = MatMul(a, b)",
         "a = Cast<to=1>(pixels) b = Relu(a) y = Cast<to=2>(b)",
@@ -173,6 +211,16 @@ def test_a_good_graph_is_clean(body, version):
         ("y = BatchNormalization(x, v32, v32, v32, v32)", 19, "10.6", "10.7"),
         ("y = GroupNormalization<num_groups=2>(x, v16, v16)", 21, "10.8", "10.9"),
         ("y = RMSNormalization(x, v16)", 23, "10.9", "10.15"),
+        (CONV + "y = Conv(dx, dw)", 19, "10.3", "10.4"),
+        ("y = Squeeze(x, i)", 19, "10.6", "10.7"),
+        ("y = Unsqueeze(x, i)", 19, "10.6", "10.7"),
+        ("y = Pow(x, k)", 19, "10.7", "10.8"),
+        ('y = ScatterND<reduction="none">(x, i, x)', 19, "10.8", "10.9"),
+        ("y = Pow(ints, s32)", 19, "10.11", "10.12"),
+        ("y = Gemm<alpha=2.0>(m, m)", 19, "10.15", "10.16"),
+        ("y = LSTM<hidden_size=4>(x, x, x)", 19, "10.16", "11"),
+        ("y = RNN<hidden_size=4>(x, x, x, , ints, x)", 19, "10.16", "11"),
+        ("y = MeanVarianceNormalization(x)", 19, "10.16", "11"),
         ("y = Swish(x)", 24, "10.16.1.11", "11"),
         ("y = DFT(x32)", 20, "11.1", "11.2"),
         ("y = GridSample(volume, volume)", 20, "11.1", "11.2"),

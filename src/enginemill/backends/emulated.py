@@ -10,7 +10,7 @@ from enginemill.backends import cpu
 from enginemill.backends.manifest import Environment, Manifest
 from enginemill.backends.protocol import BuildRequest, LayerRun
 from enginemill.config.build import BuildSettings
-from enginemill.precision.target import Target
+from enginemill.precision.target import TENSORRT, Target
 from enginemill.signature import Array, Arrays
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class EmulatedBackend(cpu.NoCalibrator):
         return Environment("CPU, emulating TensorRT", {"onnxruntime": version("onnxruntime")}, {})
 
     def target(self) -> Target:
-        return Target()
+        return TENSORRT
 
     def build(self, request: BuildRequest, folder: Path) -> Mapping[str, Any]:
         from enginemill.graph.files import load_model

@@ -36,7 +36,8 @@ def calibrate(
     """`margin` and `keep_float` are for the mixed search; `native` writes a cache at a path."""
     settings = settings or CalibrationSettings()
     quantized = precision in ("int8", "mixed")
-    recipe = Recipe(precision, target if quantized else Target(), {"model": model_sha256(model)})
+    target = target if quantized else Target(tensorrt=target.tensorrt)
+    recipe = Recipe(precision, target, {"model": model_sha256(model)})
     with atomic_folder(folder) as partial:
         if quantized and settings.mode == "native":
             _calibrate_natively(recipe, samples, settings, native, partial / cache.FILE_NAME)

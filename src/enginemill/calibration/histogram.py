@@ -12,7 +12,6 @@ import numpy as np
 from enginemill.signature import Array
 
 _DROPPED_BITS = 14
-_BINS = 1 << (31 - _DROPPED_BITS)
 # Small enough for the indices to stay in the processor's cache.
 _CHUNK = 1 << 15
 
@@ -65,8 +64,9 @@ def finite_ends(values: Array) -> tuple[float, float]:
 
 class Counter:
     def __init__(self) -> None:
-        # The upper half is for negative values. Pages that no value reaches are never allocated.
-        self._counts = np.zeros(2 * _BINS, np.int64)
+        # Only the bins from `_first` on that have been reached, after one for zero: a full set
+        # takes a megabyte, and a model may have thousands of tensors.
+        self._counts, self._first = np.zeros(1, np.int64), 1
         self._low = self._high = 0.0
         self._non_finite = 0
 
@@ -89,17 +89,32 @@ class Counter:
             stride += 1
         bits = flat.view(np.uint32)[seed % stride :: stride]
         for start in range(0, len(bits), _CHUNK):
-            bins = np.right_shift(bits[start : start + _CHUNK], _DROPPED_BITS, dtype=np.intp)
-            np.add.at(self._counts, bins, stride)
+            self._count(bits[start : start + _CHUNK], stride)
         if stride > 1:
-            self._counts[np.float32(max(high, -low)).view(np.uint32) >> _DROPPED_BITS] += 1
+            self._count(np.array([max(high, -low)], np.float32).view(np.uint32), 1)
+
+    def _count(self, bits: Array, weight: int) -> None:
+        # Shifting left first drops the sign.
+        bins = (bits << 1) >> (_DROPPED_BITS + 1)
+        if last := int(bins.max()):
+            # Unsigned, zero less one wraps round to the top, and so is never the least.
+            self._cover(int((bins - 1).min()) + 1, last)
+        places = np.subtract(bins, self._first - 1, dtype=np.intp)
+        np.add.at(self._counts, np.maximum(places, 0, out=places), weight)
+
+    def _cover(self, first: int, last: int) -> None:
+        held = self._counts[1:]
+        start = self._first if len(held) else first
+        before, after = max(start - first, 0), max(last + 1 - start - len(held), 0)
+        if before or after:
+            self._counts = np.concatenate([self._counts[:1], np.pad(held, (before, after))])
+            self._first = start - before
 
     def histogram(self) -> Histogram:
-        counts = self._counts[:_BINS] + self._counts[_BINS:]
-        bins = np.flatnonzero(counts > 0)
+        places = np.flatnonzero(self._counts)
         return Histogram(
-            bins.astype(np.int32),
-            counts[bins],
+            np.where(places, places + self._first - 1, 0).astype(np.int32),
+            self._counts[places],
             amax=max(self._high, -self._low),
             signed=self._low < 0,
             non_finite=self._non_finite,

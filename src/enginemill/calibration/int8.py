@@ -15,7 +15,7 @@ from enginemill.config.calibration import CalibrationSettings
 from enginemill.graph.editing import Editor, constant, name_of, operand
 from enginemill.precision.folding import apply_folds, find_folds, per_feature
 from enginemill.precision.grid import Range, storable_scale, weight_levels
-from enginemill.precision.layers import Layer
+from enginemill.precision.layers import Layer, find_layers
 from enginemill.precision.placement import rounded_by_producer
 from enginemill.precision.recipe import QuantizedLayer, Recipe, Smoothing
 from enginemill.progress import track
@@ -44,7 +44,8 @@ def tune_inputs(
     readers: dict[str, list[Layer]] = defaultdict(list)
     for layer in layers:
         readers[name_of(layer.input)].append(layer)
-    by_name = {layer.name: layer for layer in layers}
+    # A factor folds into a layer that stays in float as well as into any other.
+    by_name = {layer.name: layer for layer in find_layers(model)[0]}
     already_rounded = rounded_by_producer(model, layers, recipe.target)
     for tensor, group in track(readers.items(), "choosing ranges", len(readers)):
         found = {key: rows_of(key) for key in dict.fromkeys(map(rows_key, group))}

@@ -9,7 +9,7 @@ from enginemill.calibration.histogram import finite_ends
 from enginemill.graph.editing import attribute, constant, is_op, name_of
 from enginemill.graph.operators import PRODUCTS, SELECTIONS
 from enginemill.precision.fp16 import MASK_VALUE
-from enginemill.precision.typing_rules import half_form
+from enginemill.precision.typing_rules import COORDINATES, half_form
 from enginemill.signature import Array
 
 SAFE_PEAK = 16384.0
@@ -21,6 +21,7 @@ _ARITHMETIC = (
     *("Abs", "Add", "Cast", "Ceil", "Clip", "Div", "Floor", "Max", "Min", "Mod", "Mul", "Neg"),
     *("Pow", "Reciprocal", "Round", "Sqrt", "Sub", *SELECTIONS),
 )
+_OWN_QDQ = "the model's own Q/DQ nodes are kept as they are"
 _SUMS = ("GlobalAveragePool", "ReduceMean", "ReduceSum")
 
 
@@ -38,6 +39,7 @@ def plan_fp16(model: ir.Model, peaks: Mapping[str, float]) -> tuple[dict[str, st
                 kept[node] = form
             if is_op(node, "Range"):
                 exact += singles.values()
+            exact += [singles[i] for i in COORDINATES.get(node.op_type, ()) if i in singles]
             continue
         exact += [value for index, value in singles.items() if index not in form.inputs]
         if is_op(node, "Cast") and ir.DataType(attribute(node, "to")).is_integer():
@@ -51,8 +53,38 @@ def plan_fp16(model: ir.Model, peaks: Mapping[str, float]) -> tuple[dict[str, st
             kept.setdefault(follower, reason)
     for node in _arithmetic_behind(exact):
         kept.setdefault(node, "it computes an index, a size or a coordinate")
+    for node in _between_own_quantizers(graph, kept):
+        kept[node] = "it lies among the model's own INT8 layers, which are kept as they are"
     reasons = {name_of(node): kept[node] for node in graph if node in kept}
     return reasons, [name_of(node) for node in clamped if node not in kept]
+
+
+def _between_own_quantizers(graph: ir.Graph, kept: Mapping[ir.Node, str]) -> list[ir.Node]:
+    """Runs of cheap nodes that touch a model's own Q/DQ layers and nothing else in FP16.
+
+    Rounding there would save no time, and would move values across the model's INT8 steps.
+    """
+    found: list[ir.Node] = []
+    seen = set(kept)
+    for start in graph:
+        if start in seen or not _is_single(start):
+            continue
+        run = [start]
+        seen.add(start)
+        quantized = False
+        for node in run:
+            for other in (*node.predecessors(), *node.successors()):
+                quantized |= kept.get(other) == _OWN_QDQ
+                if other not in seen and other.graph is graph and _is_single(other):
+                    seen.add(other)
+                    run.append(other)
+        if quantized and all(is_op(node, *_ARITHMETIC) for node in run):
+            found += run
+    return found
+
+
+def _is_single(node: ir.Node) -> bool:
+    return any(value.dtype == ir.DataType.FLOAT for value in node.outputs)
 
 
 def _singles(node: ir.Node) -> Iterator[tuple[int, ir.Value]]:
@@ -80,7 +112,7 @@ def _misfit(
         is_op(node, *PRODUCTS)
         and any(is_op(value.producer(), "DequantizeLinear") for value in values)
     ):
-        return "the model's own Q/DQ nodes are kept as they are"
+        return _OWN_QDQ
     for value in values:
         array = constant(value)
         if is_op(node, "ConstantOfShape") and (filler := attribute(node, "value")):

@@ -22,9 +22,11 @@ from enginemill.graph.editing import name_of
 from enginemill.graph.files import load_model
 from enginemill.graph.interface import model_signature
 from enginemill.precision.grid import Range, activation_levels
-from enginemill.precision.layers import FLOATS, Layer, find_layers, is_prequantized
+from enginemill.precision.layers import FLOATS, Layer, find_layers
 from enginemill.precision.placement import place
 from enginemill.precision.recipe import Recipe
+from enginemill.precision.small_layers import too_small
+from enginemill.precision.source import is_prequantized
 from enginemill.progress import track
 from enginemill.storage import file_sha256, write_json
 from enginemill.streams.samples import Samples
@@ -67,7 +69,7 @@ def plan(
     recipe.settings = asdict(settings) | {"cache": settings.cache and Path(settings.cache).name}
     histograms = {} if observed is None else observed.histograms
     _choose_ranges(model, recipe, histograms, settings)
-    layers = _usable_layers(model, recipe, histograms)
+    layers = _usable_layers(model, recipe, histograms, settings)
     if layers and recipe.target.fp16_remainder:
         recipe.kept_fp32, recipe.clamped = plan_fp16(model, peaks)
     rows_of: RowSource = _no_rows
@@ -116,17 +118,22 @@ def _choose_ranges(
 
 
 def _usable_layers(
-    model: ir.Model, recipe: Recipe, histograms: Mapping[str, Histogram]
+    model: ir.Model,
+    recipe: Recipe,
+    histograms: Mapping[str, Histogram],
+    settings: CalibrationSettings,
 ) -> list[Layer]:
     if is_prequantized(model):
-        recipe.notes.append("The model has Q/DQ nodes of its own, and is built as it is.")
+        recipe.notes.append("The model is quantized already, and is built as it is.")
         return []
     candidates, recipe.kept_float = find_layers(model)
     layers, lacking = [], []
     for layer in candidates:
         tensor = name_of(layer.input)
         histogram = histograms.get(tensor)
-        if tensor not in recipe.ranges:
+        if recipe.target.tensorrt and not settings.small_layers and (why := too_small(layer)):
+            recipe.too_small[layer.name] = why
+        elif tensor not in recipe.ranges:
             recipe.kept_float[layer.name] = f"there is no scale for its input '{tensor}'"
             lacking.append(tensor)
         elif histogram and (histogram.non_finite or histogram.amax > _MASK_MAGNITUDE):
@@ -141,6 +148,11 @@ def _usable_layers(
     if not candidates:
         recipe.notes.append(
             "The model has nothing to quantize: no Conv, Gemm or MatMul with usable weights."
+        )
+    elif len(recipe.too_small) == len(candidates):
+        recipe.notes.append(
+            "No layer was quantized: all are too small to run faster in INT8 on TensorRT. Use "
+            "fp16, or set calibration.small_layers=true to quantize them all the same."
         )
     elif not layers and not lacking:
         recipe.notes.append(

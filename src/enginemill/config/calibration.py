@@ -20,6 +20,8 @@ class CalibrationSettings:
     bias_correction: bool = True
     rounding: bool = True
     thorough: bool = False
+    small_layers: bool = False
+    """For TensorRT, quantize even the layers that are too small to run faster for it."""
 
     def __post_init__(self) -> None:
         check_choice("calibration.method", self.method, METHODS)

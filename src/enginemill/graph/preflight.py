@@ -8,7 +8,7 @@ from onnx_ir.passes.common import InlinePass
 
 from enginemill.config.tensorrt import parse_release
 from enginemill.errors import InputError, name_list
-from enginemill.graph.preflight_rules import operators, placement, quantization, types
+from enginemill.graph.preflight_rules import control_flow, operators, placement, quantization, types
 from enginemill.graph.preflight_rules.context import Context, Finding
 
 __all__ = ["Finding", "check_preflight", "preflight"]
@@ -35,6 +35,7 @@ def preflight(model: ir.Model, version: str, allow_plugins: bool = False) -> lis
             findings += missing
         else:
             findings += operators.check_limits(node, context)
+            findings += control_flow.check_control_flow(node)
             findings += types.check_types(node, context)
             findings += quantization.check_quantization(node, context)
             findings += placement.check_placement(node, context)

@@ -20,7 +20,9 @@ from enginemill.streams.samples import Samples
 
 # Smoothing and bias correction would add nodes that a whole model folds into their neighbours,
 # and tuned rounding would be fitted to the very inputs that check it.
-_CALIBRATION = CalibrationSettings("minmax", smoothing=False, bias_correction=False, rounding=False)
+_CALIBRATION = CalibrationSettings(
+    "minmax", smoothing=False, bias_correction=False, rounding=False, small_layers=True
+)
 
 
 def convert_case(

@@ -14,7 +14,7 @@ from enginemill.config.model import ModelSettings
 from enginemill.config.settings import Settings
 from enginemill.errors import InputError
 from enginemill.pipeline.layout import Layout
-from enginemill.pipeline.runner import CHECK_STAGES, StageError, Worker
+from enginemill.pipeline.runner import CHECK_STAGES, Worker
 from enginemill.storage import read_json
 
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -63,7 +63,7 @@ def _check(worker: Worker, model: Layout, settings: Settings) -> Check:
         try:
             for stage in CHECK_STAGES:
                 worker.run(stage, layout, replace(settings, precision=precision))
-        except (InputError, StageError) as error:
+        except InputError as error:
             return Check(settings.backend, problem=str(error))
         accuracy = read_json(layout.accuracy)
         if not accuracy["passed"]:

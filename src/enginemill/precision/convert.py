@@ -16,9 +16,11 @@ from enginemill.graph.operators import PRODUCTS
 from enginemill.graph.weights import model_sha256
 from enginemill.precision.exclusions import excluded_nodes
 from enginemill.precision.fp16 import convert_to_fp16
-from enginemill.precision.layers import FLOATS, is_prequantized
+from enginemill.precision.layers import FLOATS
 from enginemill.precision.qdq import QdqWriter
 from enginemill.precision.recipe import Recipe
+from enginemill.precision.source import INTEGER_PRODUCTS, int8_products, source_precision
+from enginemill.precision.tensorrt_repairs.nodes import repair_for_tensorrt
 from enginemill.storage import file_sha256, write_json
 
 FORMAT_VERSION = 1
@@ -35,9 +37,20 @@ class Outcome:
 
 def apply_recipe(model: ir.Model, recipe: Recipe, excluded: Mapping[str, str]) -> Outcome:
     """Change the model in place. An excluded node moves one step up: out of INT8, or of FP16."""
+    outcome = _reduce(model, recipe, excluded)
+    if recipe.target.tensorrt:
+        widened = repair_for_tensorrt(model)
+        outcome.fp16 -= widened.keys()
+        outcome.kept |= widened
+    if outcome.int8 or outcome.fp16:
+        RemoveUnusedNodesPass()(model)
+    return outcome
+
+
+def _reduce(model: ir.Model, recipe: Recipe, excluded: Mapping[str, str]) -> Outcome:
     if recipe.precision == "fp32" or recipe.native:
         return Outcome()
-    outcome = Outcome(kept=recipe.kept_fp32 | recipe.kept_float | dict(excluded))
+    outcome = Outcome(kept=recipe.kept_fp32 | recipe.too_small | recipe.kept_float | dict(excluded))
     fp32 = set(recipe.kept_fp32) | set(excluded)
     if recipe.precision != "fp16":
         if not recipe.layers:
@@ -50,7 +63,6 @@ def apply_recipe(model: ir.Model, recipe: Recipe, excluded: Mapping[str, str]) -
         fp32 |= writer.fp32_nodes
     if recipe.precision == "fp16" or recipe.target.fp16_remainder:
         outcome.fp16 = convert_to_fp16(model, fp32, recipe.clamped)
-    RemoveUnusedNodesPass()(model)
     return outcome
 
 
@@ -74,10 +86,12 @@ def convert(
     nodes = [
         node
         for node in loaded.graph.all_nodes()
-        if any(value.dtype in FLOATS for value in node.outputs)
+        if is_op(node, *INTEGER_PRODUCTS) or any(value.dtype in FLOATS for value in node.outputs)
     ]
-    weights = {name_of(node): _weight_count(node) for node in nodes if is_op(node, *PRODUCTS)}
-    given = _prequantized_products(nodes) if is_prequantized(loaded) else set()
+    products = [node for node in nodes if is_op(node, *PRODUCTS, *INTEGER_PRODUCTS)]
+    weights = {name_of(node): _weight_count(node) for node in products}
+    given = int8_products(loaded)
+    own_precision = source_precision(loaded)
     outcome = apply_recipe(loaded, recipe, excluded)
     int8 = outcome.int8 | given
     precisions = {
@@ -102,6 +116,7 @@ def convert(
         {
             "format_version": FORMAT_VERSION,
             "precision": recipe.precision,
+            "source_precision": own_precision,
             "changed_nodes": len(changed),
             "int8_nodes": len(int8),
             "int8_weight_fraction": in_int8 / (sum(weights.values()) or 1),
@@ -119,7 +134,8 @@ def convert(
 
 def _weight_count(node: ir.Node) -> int:
     count = 0
-    for value in node.inputs[:2]:
+    # A QLinear operator has a scale and a zero point after each operand.
+    for value in node.inputs[:4:3] if node.op_type.startswith("QLinear") else node.inputs[:2]:
         while value and is_op(value.producer(), "DequantizeLinear", "QuantizeLinear", "Transpose"):
             producer = value.producer()
             assert producer is not None
@@ -127,17 +143,3 @@ def _weight_count(node: ir.Node) -> int:
         array = constant(value)
         count += 0 if array is None else array.size
     return count
-
-
-def _prequantized_products(nodes: list[ir.Node]) -> set[str]:
-    def dequantized(value: ir.Value | None) -> bool:
-        producer = value.producer() if value else None
-        if producer is not None and is_op(producer, "Transpose"):
-            return dequantized(producer.inputs[0])
-        return is_op(producer, "DequantizeLinear")
-
-    return {
-        name_of(node)
-        for node in nodes
-        if is_op(node, *PRODUCTS) and all(map(dequantized, node.inputs[:2]))
-    }

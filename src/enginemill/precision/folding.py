@@ -18,10 +18,11 @@ def find_folds(readers: Sequence[Layer], layers: dict[str, Layer]) -> list[Fold]
     tensor that anything else reads.
     """
     value, axis = readers[0].input, readers[0].channel_axis
-    allowed = {layer.node for layer in readers}
+    # By use and not by node: a Gemm may read one tensor as its input and as its bias.
+    allowed = {(layer.node, 0) for layer in readers}
     folds: list[Fold] = []
     while (node := value.producer()) and not value.is_graph_output():
-        if any(user not in allowed and not is_op(user, "Shape") for user in value.consumers()):
+        if any(tuple(use) not in allowed and not is_op(use.node, "Shape") for use in value.uses()):
             break
         name = name_of(node)
         fixed = [i for i, source in enumerate(node.inputs) if constant(source) is not None]
@@ -44,7 +45,7 @@ def find_folds(readers: Sequence[Layer], layers: dict[str, Layer]) -> list[Fold]
         assert source is not None
         if not _same_channels(source, value, axis):
             break
-        value, allowed = source, {node}
+        value, allowed = source, {(node, node.inputs.index(source))}
     return []
 
 

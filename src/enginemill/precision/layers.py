@@ -107,8 +107,3 @@ def _refusal(node: ir.Node, main: ir.Graph) -> str | None:
     if not weights.size or not np.isfinite([weights.min(), weights.max()]).all():
         return "its weights are empty or not finite"
     return None
-
-
-def is_prequantized(model: ir.Model) -> bool:
-    """Whether the model came with Q/DQ nodes, as from quantization-aware training."""
-    return any(is_op(node, "DequantizeLinear") for node in model.graph.all_nodes())

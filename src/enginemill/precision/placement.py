@@ -1,8 +1,9 @@
 """Which activations are quantized, given the layers that run in INT8.
 
-Every layer's input is. Between convolutions more must be, or the runtime goes back to float:
-TensorRT fuses a residual Add into a Conv only if the skip input is INT8, and ONNX Runtime has an
-integer kernel only for a node whose output is INT8 too. Nothing after the last layer is quantized.
+Every layer's input is. Between convolutions more must be, or the runtime goes back to float.
+TensorRT fuses a residual Add into a Conv only if the skip input is INT8, and a Conv writes INT8
+only if all its readers take it through one Q. ONNX Runtime has an integer kernel only for a node
+whose output is INT8 too. What no layer follows is not quantized.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -11,10 +12,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from enginemill.graph.editing import constant, is_op, name_of, sole_consumer
+from enginemill.graph.epilogues import after_activation, moved_to, moves_values, readers
 from enginemill.precision.layers import Layer
 from enginemill.precision.target import Target
 
-_ACTIVATIONS = ("Relu", "Clip")
 _AVERAGES = ("AveragePool", "GlobalAveragePool")
 
 
@@ -41,9 +42,19 @@ def place(
 
 
 def rounded_by_producer(model: ir.Model, layers: Sequence[Layer], target: Target) -> set[str]:
-    """The tensors that leave their node as INT8, before anything could be done to them."""
+    """The tensors that should leave their node as INT8, before anything is done to them."""
     sites = _sites(model, layers, target, ())
-    return {site.tensor for site in sites if site.owner != site.node.name}
+    tensors = {site.tensor for site in sites if site.owner != site.node.name}
+    if target.tensorrt:
+        # A Conv that stays in float can write INT8 too, if nothing stands between it and the Q.
+        inputs = {layer.input for layer in layers if layer.node.op_type == "Conv"}
+        for node in model.graph:
+            if is_op(node, "Conv", "ConvTranspose"):
+                result = after_activation(node.outputs[0])
+                if (add := sole_consumer(result)) and is_op(add, "Add"):
+                    result = after_activation(add.outputs[0])
+                tensors.update(map(name_of, inputs.intersection(moved_to(result))))
+    return tensors
 
 
 def _sites(
@@ -51,14 +62,23 @@ def _sites(
 ) -> list[Site]:
     sites = [Site(layer.node, 0, name_of(layer.input), layer.name) for layer in layers]
     upstream = _upstream_of(layers)
-    convolutions = {layer.node for layer in layers if layer.node.op_type == "Conv"}
+    kinds = ("Conv", "ConvTranspose") if target.tensorrt else ("Conv",)
+    convolutions = {layer.node for layer in layers if layer.node.op_type in kinds}
+    convolved = {Layer(node).input for node in convolutions}
+    activated = after_activation if target.tensorrt else _after_relu
+    # What a residual Add may be fused behind. TensorRT takes Conv, SiLU and Add as one kernel.
+    branches = {
+        activated(node.outputs[0]) if target.tensorrt else node.outputs[0]: node
+        for node in convolutions
+    }
     integer = {layer.input for layer in layers}
     order = {node: index for index, node in enumerate(model.graph)}
+    floats = {*kept, *_adds_behind(model, kept)} if target.tensorrt else kept
     for node in model.graph:
         if node.name in kept or node.outputs[0] not in upstream:
             continue
         name = name_of(node)
-        if is_op(node, "Add") and (skip := _skip_input(node, convolutions, integer, order)):
+        if is_op(node, "Add") and (skip := _skip_input(node, branches, integer, order, target)):
             for index, value in enumerate(node.inputs):
                 if value is skip or target.quantize_outputs:
                     sites.append(Site(node, index, name_of(value), name))
@@ -66,12 +86,27 @@ def _sites(
             sites.append(Site(node, 0, name_of(node.inputs[0]), name))
         elif node not in convolutions:
             continue
-        result = _after_activation(node.outputs[0])
+        result = activated(node.outputs[0])
         integer.add(result)
-        pooled = target.quantize_before_pooling and is_op(sole_consumer(result), "MaxPool")
-        if (target.quantize_outputs or pooled) and not result.is_graph_output():
-            sites.extend(_output_sites(result, name, model.graph, kept))
+        if target.tensorrt:
+            reached = moved_to(result)
+            wanted = not convolved.isdisjoint(reached)
+            wanted &= not any(value.is_graph_output() for value in reached)
+        else:
+            pooled = target.quantize_before_pooling and is_op(sole_consumer(result), "MaxPool")
+            wanted = (target.quantize_outputs or pooled) and not result.is_graph_output()
+        if wanted:
+            sites.extend(_output_sites(result, name, target, floats))
     return sites
+
+
+def _adds_behind(model: ir.Model, kept: Collection[str]) -> Iterator[str]:
+    """The residual Adds that are fused behind a kept Conv, and so stay in float with it."""
+    for node in model.graph:
+        if node.name in kept and is_op(node, "Conv", "ConvTranspose"):
+            add = sole_consumer(after_activation(node.outputs[0]))
+            if is_op(add, "Add"):
+                yield name_of(add)
 
 
 def _upstream_of(layers: Sequence[Layer]) -> set[ir.Value]:
@@ -88,40 +123,60 @@ def _upstream_of(layers: Sequence[Layer]) -> set[ir.Value]:
 
 
 def _skip_input(
-    add: ir.Node, convolutions: set[ir.Node], integer: set[ir.Value], order: dict[ir.Node, int]
+    add: ir.Node,
+    branches: dict[ir.Value, ir.Node],
+    integer: set[ir.Value],
+    order: dict[ir.Node, int],
+    target: Target,
 ) -> ir.Value | None:
-    """If this Add joins a Conv's output to another INT8 tensor, that other tensor."""
+    """If this Add joins a Conv's output to a skip connection that can be INT8, that skip."""
     first, second = add.inputs
     if first is None or second is None or first is second:
         return None
     joins = []
     for branch, skip in ((first, second), (second, first)):
-        conv = branch.producer()
-        if conv in convolutions and sole_consumer(branch) is add and skip in integer:
-            assert conv is not None
-            feeder = Layer(conv).input.producer()
+        usable = skip in integer or (target.tensorrt and _is_like(skip, branch))
+        if usable and branch in branches and sole_consumer(branch) is add:
+            feeder = Layer(branches[branch]).input.producer()
             joins.append((-1 if feeder is None else order[feeder], skip))
     # Of two convolutions, the one that reads the earlier tensor is the shortcut.
     return max(joins, key=lambda join: join[0])[1] if joins else None
 
 
-def _after_activation(value: ir.Value) -> ir.Value:
+def _is_like(skip: ir.Value, branch: ir.Value) -> bool:
+    """Whether a tensor is a feature map of the branch's size, and no bias or mask to broadcast."""
+    if skip.producer() is None or constant(skip) is not None or not (skip.shape and branch.shape):
+        return False
+    ones = [[size == 1 for size in value.shape or ()] for value in (skip, branch)]
+    return ones[0] == ones[1]
+
+
+def _after_relu(value: ir.Value) -> ir.Value:
     user = sole_consumer(value)
-    if user is None or not is_op(user, *_ACTIVATIONS):
+    if user is None or not is_op(user, "Relu", "Clip"):
         return value
     fixed = all(bound is None or constant(bound) is not None for bound in user.inputs[1:])
     return user.outputs[0] if fixed else value
 
 
 def _output_sites(
-    result: ir.Value, owner: str, graph: ir.Graph, kept: Collection[str]
+    result: ir.Value, owner: str, target: Target, kept: Collection[str]
 ) -> Iterator[Site]:
     uses = list(result.uses())
-    if any(node.name in kept or node.graph is not graph for node, _ in uses):
+    if any(node.name in kept or node.graph is not result.graph for node, _ in uses):
         return
     # Rounding commutes with these, so one range serves both sides and they run on integers.
-    chain = [result]
-    while (user := sole_consumer(chain[-1])) and is_op(user, "MaxPool", "Relu"):
-        chain.append(user.outputs[0])
+    last = result
+    while len(users := readers(last)) == 1 and _keeps_range(users[0], last, target):
+        last = users[0].outputs[0]
     for node, index in uses:
-        yield Site(node, index, name_of(chain[-1]), owner)
+        if not target.tensorrt or not is_op(node, "Shape", "Size"):
+            yield Site(node, index, name_of(last), owner)
+
+
+def _keeps_range(node: ir.Node, value: ir.Value, target: Target) -> bool:
+    if value.is_graph_output() or node.graph is not value.graph:
+        return False
+    if not target.tensorrt:
+        return is_op(node, "MaxPool", "Relu") and sole_consumer(value) is node
+    return moves_values(node, value) and not is_op(node, "Slice", "Split")

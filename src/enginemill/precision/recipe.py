@@ -59,6 +59,8 @@ class Recipe:
     search: dict[str, Any] | None = None
     kept_float: dict[str, str] = field(default_factory=dict)
     """Nodes that stay out of INT8, each with its reason."""
+    too_small: dict[str, str] = field(default_factory=dict)
+    """Layers that INT8 would not speed up. Unlike those kept, they may read a rounded tensor."""
     kept_fp32: dict[str, str] = field(default_factory=dict)
     """Nodes that stay out of FP16, each with its reason."""
     clamped: list[str] = field(default_factory=list)

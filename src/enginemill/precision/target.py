@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Target:
-    """The defaults describe TensorRT."""
-
     fp16_remainder: bool = True
     """What an INT8 graph leaves in float runs in FP16."""
     unsigned: bool = False
@@ -16,3 +14,8 @@ class Target:
     """The runtime does not move a Q node up through MaxPool by itself."""
     quantize_outputs: bool = False
     """The runtime has an integer kernel for a Conv or an Add only if its output is quantized."""
+    tensorrt: bool = False
+    """Q/DQ nodes go where TensorRT fuses them, and what its parser would refuse is repaired."""
+
+
+TENSORRT = Target(tensorrt=True)

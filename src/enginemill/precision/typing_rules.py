@@ -10,7 +10,7 @@ import onnx_ir as ir
 from enginemill.graph.editing import is_op
 
 # The schemas allow FP16 for these, but they are coordinates, which FP16 would move.
-_COORDINATES = {"Resize": (1, 2), "RoiAlign": (1,), "GridSample": (1,)}
+COORDINATES = {"Resize": (1, 2), "RoiAlign": (1,), "GridSample": (1,)}
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def half_form(node: ir.Node, opset: int) -> HalfForm | str:
     }
     inputs = _single_parameters(node.inputs, schema.inputs)
     outputs = _single_parameters(node.outputs, schema.outputs)
-    fixed = {inputs.get(index) for index in _COORDINATES.get(node.op_type, ())}
+    fixed = {inputs.get(index) for index in COORDINATES.get(node.op_type, ())}
     changed = (set(inputs.values()) & flexible) - fixed
     if is_op(node, "Cast", "ConstantOfShape"):
         changed |= set(outputs.values())

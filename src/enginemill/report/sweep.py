@@ -75,6 +75,7 @@ def _figures(result: Result) -> dict[str, Any]:
         "backend": result.accuracy["backend"],
         "device": result.accuracy["device"],
         "unchanged": result.unchanged,
+        "predicted": result.predicted,
         "synthetic_calibration": bool(result.accuracy.get("synthetic_calibration")),
     }
 

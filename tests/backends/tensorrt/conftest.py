@@ -2,13 +2,12 @@
 
 import gc
 import importlib
-import shutil
-import subprocess
 import sys
 
 import pytest
 
 from enginemill.errors import InputError
+from tests.backends.tensorrt.engines import compile_library
 from tests.doubles.gpu import GPU
 from tests.doubles.switch import doubled, on_standin_driver
 
@@ -71,9 +70,5 @@ def trt(request):
 
 @pytest.fixture
 def library(tmp_path):
-    if not shutil.which("cc"):
-        pytest.skip("a plugin library needs a C compiler")
     source = 'const char *operator_name = "Flip"; void getCreators(void) {}'
-    command = ["cc", "-shared", "-fPIC", "-o", tmp_path / "libflip.so", "-x", "c", "-"]
-    subprocess.run(command, input=source, text=True, check=True)
-    return tmp_path / "libflip.so"
+    return compile_library(tmp_path / "libflip.so", source)

@@ -1,7 +1,11 @@
 """Tiny models, and building them through the backend's public path."""
 
+import shutil
+import subprocess
+
 import numpy as np
 import onnx
+import pytest
 
 from enginemill.backends.engine import build_engine
 from enginemill.backends.protocol import BuildRequest
@@ -52,7 +56,15 @@ def request_for(folder, text=DENSE, profiles=None, *, external=False, tensorrt=N
     )
 
 
-def build(folder, *args, **kwargs):
+def compile_library(path, source):
+    if not shutil.which("cc"):
+        pytest.skip("a plugin library needs a C compiler")
+    command = ["cc", "-shared", "-fPIC", "-o", path, "-x", "c", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return path
+
+
+def build(folder, *args, backend="tensorrt", **kwargs):
     """The folder of an engine built from `request_for` these arguments."""
-    build_engine(get_backend("tensorrt"), request_for(folder, *args, **kwargs), folder / "engine")
+    build_engine(get_backend(backend), request_for(folder, *args, **kwargs), folder / "engine")
     return folder / "engine"

@@ -17,7 +17,7 @@ from tests.doubles.switch import PYCUDA_SITE, ROOT, VERSIONS, doubled, prepared
 SOURCE = ROOT / "src/enginemill/backends/tensorrt"
 # Each is one mistake in a copy of a real module: the file, the text and what replaces it.
 MISTAKES = {
-    "misspelt_method": ("execution.py", "context.infer_shapes", "context.infer_shape"),
+    "misspelt_method": ("execution.py", "context.set_input_shape", "context.set_in_shape"),
     "misspelt_class": ("runner.py", "trt.Runtime", "trt.RunTime"),
     "misspelt_member": ("builder.py", "BuilderFlag.TF32", "BuilderFlag.TF_32"),
     "misspelt_property": ("builder.py", "config.profiling_verbosity", "config.profile_verbosity"),
@@ -49,7 +49,7 @@ def checked(real, tmp_path_factory):
     """mypy's complaints by module, and the TensorRT members that it saw the backend use."""
     folder = tmp_path_factory.mktemp("bindings")
     (folder / "tensorrt.pyi").write_text(stub(real["surface"]))
-    for path in SOURCE.glob("[a-z]*.py"):
+    for path in set(SOURCE.glob("[a-z]*.py")) - {SOURCE / "rtx.py"}:
         text = path.read_text().replace("enginemill.backends.tensorrt.", "")
         (folder / path.name).write_text(text)
     for name, (file, right, wrong) in MISTAKES.items():
@@ -81,7 +81,7 @@ def test_every_name_and_argument_count_exists(checked, release):
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
-        ("misspelt_method", '"IExecutionContext" has no attribute "infer_shape"'),
+        ("misspelt_method", '"IExecutionContext" has no attribute "set_in_shape"'),
         ("misspelt_class", 'has no attribute "RunTime"'),
         ("misspelt_member", 'has no attribute "TF_32"'),
         ("misspelt_property", '"IBuilderConfig" has no attribute "profile_verbosity"'),

@@ -9,11 +9,9 @@ import pytest
 
 import enginemill
 from enginemill.backends.manifest import Manifest
-from enginemill.backends.registry import get_backend
-from enginemill.config.build import BuildSettings
 from enginemill.errors import InputError
 from enginemill.shapes.profile import Profile, ShapeRange
-from tests.backends.tensorrt.engines import PLUGIN, batches, build, fixed, rows
+from tests.backends.tensorrt.engines import PLUGIN, batches, build, compile_library, fixed, rows
 from tests.doubles.gpu import GPU
 from tests.doubles.switch import doubled
 
@@ -166,7 +164,7 @@ def test_a_plugin_travels_with_its_engine(library, tmp_path):
     library.unlink()
     with doubled("11.4"), enginemill.load(engine) as loaded:
         np.testing.assert_array_equal(loaded.run({"x": rows(2)})["y"], -rows(2))
-        assert "--staticPlugins=./libflip.so" in loaded.manifest.details["trtexec"]
+        assert "--dynamicPlugins=./libflip.so" in loaded.manifest.details["trtexec"]
         assert "libflip.so" in loaded.manifest.environment.capabilities["plugins"]
 
 
@@ -188,8 +186,9 @@ def test_a_plugin_library_that_is_missing_or_no_library(double, tmp_path):
         build(tmp_path, tensorrt={"plugins": [str(path)]})
 
 
-@pytest.mark.parametrize("missing", ["tensorrt", "pycuda.driver"])
-def test_without_the_gpu_extra(double, monkeypatch, missing):
-    monkeypatch.setitem(sys.modules, missing, None)
-    with pytest.raises(InputError, match=rf"{missing} cannot be imported.*--extra gpu.*emulated"):
-        get_backend("tensorrt").environment(BuildSettings())
+def test_a_library_that_registers_itself_is_a_static_plugin_for_trtexec(double, tmp_path):
+    library = compile_library(tmp_path / "libold.so", "int registered_on_load;")
+    command = Manifest.read(build(tmp_path, tensorrt={"plugins": [str(library)]})).details[
+        "trtexec"
+    ]
+    assert " --staticPlugins=./libold.so " in command

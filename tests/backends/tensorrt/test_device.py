@@ -171,5 +171,5 @@ def test_no_gpu_gets_a_message(double):
     from enginemill.backends.tensorrt.device import Device
 
     GPU.count = 0
-    with pytest.raises(InputError, match=r"No NVIDIA GPU.*no CUDA-capable.*backend=emulated"):
+    with pytest.raises(InputError, match=r"No NVIDIA GPU.*no CUDA-capable.*nvidia-smi"):
         Device(0)

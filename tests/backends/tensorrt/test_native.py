@@ -1,6 +1,8 @@
 """TensorRT 10's calibrators, where they go wrong."""
 
 import json
+import os
+import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -34,8 +36,23 @@ def test_the_build_reads_the_cache_with_both_flags(double, no_leaks, tmp_path):
     manifest = build_from(calibrate(tmp_path), tmp_path)
     plan = json.loads((tmp_path / "engine/model.plan").read_text())
     assert (plan["flags"], plan["strongly_typed"]) == (["FP16", "INT8"], False)
-    assert "--fp16 --int8 --calib=calibration/tensorrt.cache" in manifest.details["trtexec"]
+    assert "--fp16 --int8 --calib=trtexec.cache" in manifest.details["trtexec"]
     assert "--stronglyTyped" not in manifest.details["trtexec"]
+
+
+def test_trtexec_gets_the_cache_under_the_only_header_that_it_reads(double, tmp_path):
+    cache = calibrate(tmp_path, method="minmax")
+    program = tmp_path / "bin/trtexec"
+    program.parent.mkdir()
+    program.write_text('#!/bin/sh\necho "&&&& RUNNING TensorRT.trtexec [TensorRT v100300] # $*"')
+    program.chmod(0o755)
+    command = build_from(cache, tmp_path).details["trtexec"]
+    path = {"PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
+    said = subprocess.check_output(command, shell=True, cwd=tmp_path, env=path, text=True)
+    assert "--calib=trtexec.cache" in said
+    given = read_cache(tmp_path / "trtexec.cache")
+    assert (given.version, given.algorithm) == ("100300", "EntropyCalibration2")
+    assert given.ranges == read_cache(cache).ranges
 
 
 def test_a_cache_from_another_version_gives_its_scales(double, tmp_path):

@@ -34,7 +34,7 @@ def test_an_engine_that_is_never_closed_is_released(double, no_leaks, tmp_path):
     assert GPU.graphs
 
 
-@pytest.mark.parametrize(("cuda_graphs", "launches"), [(True, 4), (False, 0)])
+@pytest.mark.parametrize(("cuda_graphs", "launches"), [(True, 8), (False, 0)])
 def test_a_repeated_shape_replays_a_graph(double, tmp_path, cuda_graphs, launches):
     with enginemill.load(build(tmp_path, tensorrt={"cuda_graphs": cuda_graphs})) as engine:
         timer = engine.runner.timer({"x": rows(4)})
@@ -43,6 +43,35 @@ def test_a_repeated_shape_replays_a_graph(double, tmp_path, cuda_graphs, launche
     assert {(t.compute_ms, t.latency_ms) for t in timings} == {
         (COMPUTE_MS, COMPUTE_MS + 2 * COPY_MS)
     }
+
+
+@pytest.mark.parametrize("cuda_graphs", [True, False])
+def test_the_time_to_launch_is_not_counted_as_computing(double, tmp_path, cuda_graphs):
+    with enginemill.load(build(tmp_path, tensorrt={"cuda_graphs": cuda_graphs})) as engine:
+        GPU.launch_ms = 0.5
+        timer = engine.runner.timer({"x": rows(4)})
+        assert {timer().compute_ms for _ in range(3)} == {COMPUTE_MS}
+
+
+def test_a_host_input_that_is_no_shape_tensor_is_never_recorded(double, tmp_path, monkeypatch):
+    def location(engine, name):
+        return double.TensorLocation.HOST if name == "x" else double.TensorLocation.DEVICE
+
+    monkeypatch.setattr(double.ICudaEngine, "get_tensor_location", location)
+    with enginemill.load(build(tmp_path)) as engine:
+        for seed in range(4):
+            x = rows(2, seed)
+            np.testing.assert_allclose(engine.run({"x": x})["y"], dense(x), atol=1e-5)
+    assert GPU.calls["launch"] == 0
+
+
+def test_inputs_that_disagree_on_an_axis_get_a_message(double, tmp_path):
+    text = "(float[n, 32] x, float[m, 32] z) => (float[n, 32] y) { y = Add(x, z) }"
+    profile = Profile(dict.fromkeys("xz", batches().shapes["x"]))
+    with enginemill.load(build(tmp_path, text, [profile])) as engine:
+        with pytest.raises(InputError, match=r"(?s)shape of 'y'.*inputs agree.*not conformable"):
+            engine.run({"x": rows(2), "z": rows(3)})
+        np.testing.assert_array_equal(engine.run({"x": rows(2), "z": rows(2)})["y"], 2 * rows(2))
 
 
 def test_without_cuda_bindings_there_are_no_graphs(double, tmp_path, monkeypatch):
@@ -79,7 +108,6 @@ def test_doubles_go_in_and_come_out_as_doubles(double, tmp_path):
         "set_optimization_profile_async",
         "set_input_shape",
         "set_tensor_address",
-        "infer_shapes",
         "execute_async_v3",
         "create_engine_inspector",
         "get_engine_information",

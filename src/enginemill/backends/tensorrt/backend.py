@@ -16,7 +16,7 @@ from enginemill.backends.tensorrt.trtexec import trtexec_command
 from enginemill.config.build import BuildSettings
 from enginemill.config.tensorrt import TensorRTSettings, parse_release
 from enginemill.errors import InputError
-from enginemill.precision.target import Target
+from enginemill.precision.target import TENSORRT, Target
 from enginemill.signature import Batch
 from enginemill.storage import atomic_file, file_sha256
 
@@ -40,7 +40,7 @@ class TensorRTBackend:
         return replace(found, capabilities={**found.capabilities, "plugins": plugins})
 
     def target(self) -> Target:
-        return Target()
+        return TENSORRT
 
     def calibrate(
         self, request: BuildRequest, batches: Iterable[Batch], method: str, cache: Path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar, TypeVarTuple
@@ -16,6 +17,10 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 _log = logging.getLogger(__name__)
+# Said of every INT8 Conv with FP16 scales, which is the form that NVIDIA recommends.
+_ROUTINE = re.compile(r"Converting conv \w+ scales to fp32")
+# With no driver this follows any other error, and would only mislead.
+_NO_DRIVER = "cudaError 35"
 _lines: deque[str] = deque(maxlen=30)
 _raised: list[BaseException] = []
 
@@ -49,8 +54,8 @@ class _Logger(trt.ILogger):  # type: ignore[misc]
     def log(self, severity: trt.ILogger.Severity, msg: str) -> None:
         if int(severity) <= int(trt.ILogger.Severity.WARNING):
             _lines.append(msg.strip())
-        warns = severity == trt.ILogger.Severity.WARNING
-        _log.log(logging.WARNING if warns else logging.DEBUG, "TensorRT: %s", msg)
+        warns = severity == trt.ILogger.Severity.WARNING and not _ROUTINE.search(msg)
+        _log.log(logging.WARNING if warns else logging.DEBUG, "TensorRT: %s", msg.strip())
 
 
 # TensorRT keeps the first logger that it is given for the life of the process.
@@ -83,7 +88,9 @@ def require(action: str, call: Callable[[*Ts], T], *args: *Ts, fix: str = "") ->
 
 
 def failure(action: str, fix: str = "", details: Iterable[str] = ()) -> InputError:
-    """The error for the last `attempt`."""
-    lines = "".join(f"\n  {line}" for line in dict.fromkeys([*details, *_lines]))
+    """The error for the last `attempt`. `details`, if there are any, replace its log."""
+    every = dict.fromkeys(line for text in list(details) or _lines for line in text.splitlines())
+    telling = [line for line in every if _NO_DRIVER not in line and not _ROUTINE.search(line)]
+    lines = "".join(f"\n  {line}" for line in telling or every)
     said = f"It reported:{lines}" if lines else "It logged no reason."
     return InputError(" ".join(filter(None, [f"TensorRT could not {action}.", fix, said])))

@@ -75,9 +75,10 @@ def _check_driver(product: Product, supported: tuple[int, int]) -> None:
     installed = _wheels_cuda(product)
     fitting = max((major for major in product.extras if major <= supported[0]), default=None)
     if len(installed) > 1:
+        extra = product.extras[fitting or 13]
         raise InputError(
             f"{product.title} is installed for both CUDA 12 and CUDA 13, and each overwrites the "
-            f"other's files. Keep one: `uv sync --reinstall --extra {product.extras[fitting or 13]}`."
+            f"other's files. Keep one: `uv sync --reinstall --extra {extra}`."
         )
     if installed and (needed := installed[0]) > supported[0]:
         other = f", or run `uv sync --extra {product.extras[fitting]}`" if fitting else ""

@@ -22,7 +22,7 @@ from enginemill.backends.tensorrt.products import RTX, choose
 from enginemill.config.build import BuildSettings
 from enginemill.config.tensorrt import TensorRTSettings, parse_capability
 from enginemill.errors import InputError, name_list
-from enginemill.precision.target import Target
+from enginemill.precision.target import TENSORRT, Target
 from enginemill.signature import Batch
 from enginemill.storage import atomic_file
 
@@ -61,7 +61,7 @@ class RtxBackend:
         return Environment(device.name, versions | cuda.versions(), capabilities)
 
     def target(self) -> Target:
-        return Target()
+        return TENSORRT
 
     def calibrate(
         self, request: BuildRequest, batches: Iterable[Batch], method: str, cache: Path

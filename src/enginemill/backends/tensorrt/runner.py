@@ -51,7 +51,8 @@ class MainlineLoader:
         """Its Python bindings have no such check: see compatibility.py."""
 
     def create_context(self, engine: trt.ICudaEngine) -> trt.IExecutionContext:
-        return engine.create_execution_context()
+        context: trt.IExecutionContext = engine.create_execution_context()
+        return context
 
     def close(self) -> None:
         """It holds nothing."""

@@ -23,6 +23,7 @@ from enginemill.graph.preflight_rules.context import (
 
 _LAST_LISTED_OPSET = 25
 _TOP_K_LIMIT = 3840
+_RESIZED_AXES = {"cubic": 2, "linear": 3}
 _REWRITE = "Express it with other operators in the source model, or compute it outside the engine."
 _AS_QDQ = "Start from the float model: TensorRT takes quantization only as Q/DQ pairs."
 _UNSUPPORTED = {
@@ -76,8 +77,6 @@ _CONSTANT_INPUTS = {
     "Dropout": {2: "training_mode"},
     "OneHot": {1: "depth"},
     "STFT": {1: "frame_step", 2: "window"},
-    "Squeeze": {1: "axes"},
-    "Unsqueeze": {1: "axes"},
 }
 
 
@@ -130,6 +129,8 @@ def check_limits(node: ir.Node, context: Context) -> Iterator[Finding]:
     if op in _ONE_OUTPUT and any(value.name for value in node.outputs[1:]):
         yield error(node, f"{op} may have only its first output.", "Export it without the others.")
     fixed = {1: "axes"} if op.startswith("Reduce") else _CONSTANT_INPUTS.get(op, {})
+    if op in ("Squeeze", "Unsqueeze") and context.release < (10, 7):
+        fixed = {1: "axes"}
     for index, name in fixed.items():
         if context.varies(operand(node, index)):
             yield error(node, f"The {name} of {op} depends on an input.", "Make it a constant.")
@@ -143,6 +144,10 @@ def _check_particulars(node: ir.Node, context: Context) -> Iterator[Finding]:
             yield error(node, f"{op} is dilated.", "Pool without dilation, on strided slices.")
         case "AveragePool" | "Conv" | "ConvTranspose" | "MaxPool" if (rank(first) or 0) > 5:
             yield error(node, f"{op} has more than three spatial axes.", _REWRITE)
+        case "Conv" | "ConvTranspose" if "kernel_shape" not in node.attributes:
+            if context.release < (10, 4) and constant(operand(node, 1)) is None:
+                problem = f"Before 10.4, {op} needs kernel_shape if a node gives its weights."
+                yield error(node, problem, "Write the attribute.")
         case "Attention" if any(node.inputs[4:]) or rank(first) == 3:
             yield error(node, "Attention takes 4-D inputs only, and no past.", _REWRITE)
         case "Constant" if {"sparse_value", "value_string", "value_strings"} & set(node.attributes):
@@ -171,9 +176,45 @@ def _check_particulars(node: ir.Node, context: Context) -> Iterator[Finding]:
                     f"The two directions of {op} have different activations.",
                     "Export one node for each direction.",
                 )
+        case "Pow":
+            for index, part, added in (0, "base", (10, 12)), (1, "exponent", (10, 8)):
+                dtype = context.dtype(node.inputs[index])
+                if dtype is not None and dtype.is_integer() and context.release < added:
+                    yield _too_old(node, f"Pow with an integer {part}", added)
+        case "Resize" if (mode := attribute(node, "mode", "nearest")) in _RESIZED_AXES:
+            if any(axis < -_RESIZED_AXES[mode] for axis in _resized_axes(node)):
+                yield error(
+                    node,
+                    f"A {mode} Resize may change only the last {_RESIZED_AXES[mode]} axes.",
+                    "Transpose the resized axes to the end.",
+                )
+        case "ScatterND" if "reduction" in node.attributes and context.release < (10, 9):
+            if attribute(node, "reduction") == "none":
+                yield _too_old(node, "ScatterND with reduction=none written out", (10, 9))
+        case "Squeeze" if operand(node, 1) is None and "axes" not in node.attributes:
+            if first is not None and first.shape is not None and first.shape.is_dynamic():
+                yield error(node, "Squeeze has no axes, and a dynamic shape.", "Name the axes.")
         case "TopK":
             k = constant(operand(node, 1))
             if (count := attribute(node, "k", 0) if k is None else k.item()) > _TOP_K_LIMIT:
                 yield error(node, f"TopK has K={count}.", f"Keep K at most {_TOP_K_LIMIT}.")
             if not attribute(node, "sorted", 1):
                 yield warning(node, "TensorRT sorts TopK despite sorted=0.", "Set sorted=1.")
+
+
+def _resized_axes(node: ir.Node) -> list[int]:
+    """The axes whose size is known to change, counted from the end."""
+    source, scales = node.inputs[0], constant(operand(node, 2))
+    if source is None or source.shape is None:
+        return []
+    count = len(source.shape)
+    axes = [axis % count - count for axis in attribute(node, "axes", range(count))]
+    if scales is not None and scales.size:
+        return [axis for axis, scale in zip(axes, scales, strict=False) if scale != 1]
+    sizes = constant(operand(node, 3))
+    after = (
+        node.outputs[0].shape if sizes is None else dict(zip(axes, sizes.tolist(), strict=False))
+    )
+    pairs = {axis: (source.shape[axis], after[axis]) for axis in axes} if after else {}
+    fixed = {axis: pair for axis, pair in pairs.items() if all(isinstance(n, int) for n in pair)}
+    return [axis for axis, (old, new) in fixed.items() if old != new]

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from enginemill.graph.editing import is_op, operand, sole_consumer
+from enginemill.graph.epilogues import after_activation
 from enginemill.graph.preflight_rules.context import Context, Finding, warning
+from enginemill.graph.preflight_rules.conv_outputs import check_conv_output
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # TensorRT moves a DequantizeLinear forward through these.
@@ -17,7 +19,10 @@ def check_placement(node: ir.Node, context: Context) -> Iterator[Finding]:
         data, weights = (_dequantizer(operand(node, index)) for index in (0, 1))
         only = data or weights
         # Four-bit weights beside float activations are a scheme of their own.
-        if only and not (data and weights) and context.dtype(only.inputs[0]) == ir.DataType.INT8:
+        eight_bits = only is not None and context.dtype(only.inputs[0]) == ir.DataType.INT8
+        # A float layer may share an input that is rounded for the sake of other readers.
+        shares = data is not None and len(data.outputs[0].consumers()) > 1
+        if eight_bits and not (data and weights) and not shares:
             yield warning(
                 node,
                 f"Only one operand of {node.op_type} is quantized, so it runs in float.",
@@ -33,6 +38,8 @@ def check_placement(node: ir.Node, context: Context) -> Iterator[Finding]:
                     f"A Q/DQ pair keeps {node.op_type} from fusing with its {reader.op_type}.",
                     f"Move the pair after the {reader.op_type}.",
                 )
+        if data and weights and is_op(node, "Conv", "ConvTranspose"):
+            yield from check_conv_output(node, context)
     elif is_op(node, "Add") and all(map(context.varies, node.inputs)):
         yield from _check_residual(node)
 
@@ -64,7 +71,7 @@ def _check_residual(node: ir.Node) -> Iterator[Finding]:
     elif not any(quantized) and _is_requantized(node.outputs[0]):
         first, second = (value.shape if value else None for value in node.inputs)
         broadcast = first and second and list(first)[1:] != list(second)[1:]
-        if not broadcast and any(map(_is_int8_conv, node.predecessors())):
+        if not broadcast and any(map(_ends_int8_conv, node.inputs)):
             yield warning(
                 node,
                 "The skip input of this Add is float, so its INT8 Conv must write float.",
@@ -99,6 +106,16 @@ def _after_pair(value: ir.Value) -> ir.Node | None:
 
 def _is_int8_conv(node: ir.Node) -> bool:
     return is_op(node, "Conv") and all(map(_dequantizer, node.inputs[:2]))
+
+
+def _ends_int8_conv(value: ir.Value | None) -> bool:
+    """Whether a tensor is an INT8 Conv's result, or that of the activation behind one."""
+    node = value.producer() if value else None
+    while node and not is_op(node, *_WEIGHTED, "DequantizeLinear"):
+        node = next(iter(node.predecessors()), None)
+    if node is None or not _is_int8_conv(node):
+        return False
+    return value in (node.outputs[0], after_activation(node.outputs[0]))
 
 
 def _is_requantized(value: ir.Value) -> bool:

@@ -85,7 +85,8 @@ def _check_channels(node: ir.Node, count: int, context: Context) -> Iterator[Fin
     for consumer, index in node.outputs[0].uses():
         wanted = _channel_axis(consumer, dimensions) if index == 1 else None
         if wanted is not None and wanted != axis % dimensions:
-            report = error if consumer.op_type.startswith("Conv") else warning
+            # For ConvTranspose, Model Optimizer writes axis 1 from ONNX and axis 0 from PyTorch.
+            report = error if consumer.op_type == "Conv" else warning
             problem = f"The weights of {consumer.op_type} have their scales on axis {axis}."
             yield report(node, problem, f"Put them on axis {wanted}, the output channels.")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from enginemill.graph.editing import attribute, operand
-from enginemill.graph.preflight_rules.context import Context, Finding, error, rank, warning
+from enginemill.graph.preflight_rules.context import Context, Finding, error, rank
 
 _T = ir.DataType
 _MAX_RANK = 8
@@ -52,6 +52,9 @@ def check_types(node: ir.Node, context: Context) -> Iterator[Finding]:
                 f"{op} works on UINT8, which may only be the type of an input or output.",
                 "Cast UINT8 inputs to float first, and cast to UINT8 last.",
             )
+        elif op == "Cast" and dtypes & {_T.BOOL, _T.INT8, _T.INT32, _T.INT64}:
+            problem = "UINT8 can be cast only to and from a float type."
+            yield error(node, problem, "Cast by way of FLOAT.")
     if op in ("Gemm", "MatMul") and dtypes & {_T.INT32, _T.INT64}:
         yield error(node, f"{op} has integer operands.", "Cast them to float.")
     if (highest := max((rank(value) or 0 for value in values), default=0)) > _MAX_RANK:
@@ -60,7 +63,9 @@ def check_types(node: ir.Node, context: Context) -> Iterator[Finding]:
 
 def _check_mixed(node: ir.Node, context: Context) -> Iterator[Finding]:
     groups = list(context.typed_operands(node).values())
-    if node.op_type == "BatchNormalization" and context.release < (10, 7):
+    # ONNX lets these take several float types at once, and TensorRT does not.
+    normalizes = node.op_type == "BatchNormalization" and context.release < (10, 7)
+    if normalizes or node.op_type == "GridSample":
         groups = [[dtype for group in groups for dtype in group]]
     for group in groups:
         floats = {_T.FLOAT if dtype == _T.DOUBLE else dtype for dtype in group}
@@ -72,14 +77,26 @@ def _check_mixed(node: ir.Node, context: Context) -> Iterator[Finding]:
                 f"{node.op_type} mixes {names} operands, and TensorRT adds no casts.",
                 "Cast them to one type, constants included.",
             )
-    if (
-        node.op_type == "Gemm"
-        and context.release < (11, 0)
-        and context.dtype(operand(node, 0)) == _T.FLOAT16
-        and (attribute(node, "alpha", 1) != 1 or attribute(node, "beta", 1) != 1)
-    ):
-        yield warning(
+    if context.dtype(operand(node, 0)) == _T.FLOAT16 and (cause := _fp32_constant(node, context)):
+        yield error(
             node,
-            "Some 10.x parsers apply Gemm's alpha and beta in FP32, which fails beside FP16.",
-            "Fold them into the weights and the bias.",
+            f"For {cause[0]} the parser adds an FP32 constant, which fails beside FP16.",
+            cause[1],
         )
+
+
+def _fp32_constant(node: ir.Node, context: Context) -> tuple[str, str] | None:
+    """What makes the parser add one to this node, and the fix."""
+    op, before_11 = node.op_type, context.release < (11, 0)
+    if op == "Gemm" and context.release <= (10, 15):
+        if attribute(node, "alpha", 1) != 1 or attribute(node, "beta", 1) != 1:
+            return "Gemm's alpha and beta", "Fold them into the weights and the bias."
+    elif op in ("GRU", "LSTM", "RNN"):
+        states = (5, 6) if op == "LSTM" else (5,)
+        if (op == "GRU" or before_11) and any(operand(node, index) is None for index in states):
+            return f"{op}'s missing initial state", "Give it one of zeros."
+        if before_11 and operand(node, 4) is not None:
+            return f"{op}'s sequence_lens", "Run the node in FP32."
+    elif op == "MeanVarianceNormalization" and before_11:
+        return op, "Run the node in FP32."
+    return None

@@ -21,5 +21,6 @@ def run(root: Path) -> None:
         write_json(Layout(root, name).resolved, resolve(settings, params.precisions))
     write_json(root / FINGERPRINT, found)
     for path in (root / RESOLVED).glob("*.json"):
-        if path.stem not in models:
+        # Every file of ours has this key. Any other file there is the user's.
+        if path.stem not in models and b'"shape_values"' in path.read_bytes():
             path.unlink()

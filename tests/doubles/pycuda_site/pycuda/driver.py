@@ -35,7 +35,7 @@ init = _driver(GPU.init)
 
 
 def get_driver_version():
-    return 13000
+    return GPU.driver_version
 
 
 class Device:

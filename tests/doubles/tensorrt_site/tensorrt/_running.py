@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from enginemill.errors import InputError
 from enginemill.execution.session import Session
 from tensorrt._calibrating import WEIGHTED
 from tensorrt._core import RELEASE, VERSION, Refusal, Strict, construct, fails_with, swallow
@@ -98,6 +99,16 @@ class ICudaEngine(Strict):
         return [node for node in self._graph if node.op_type not in ("DequantizeLinear", "Cast")]
 
 
+class _InvalidDims:
+    """A shape of rank -1, which Python refuses to measure."""
+
+    def __len__(self):
+        return -1
+
+    def __getitem__(self, index):
+        raise IndexError(index)
+
+
 class IExecutionContext(Strict):
     profiler = None
     active_optimization_profile = property(lambda self: self._profile)
@@ -141,7 +152,8 @@ class IExecutionContext(Strict):
 
     def _block(self, name, shape, address):
         dtype = self._engine._dtypes(name)[0]
-        view = GPU.host_view if self._engine.is_shape_inference_io(name) else GPU.view
+        on_host = self._engine.get_tensor_location(name) == TensorLocation.HOST
+        view = GPU.host_view if on_host else GPU.view
         return view(address, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
     def _placeholders(self):
@@ -156,15 +168,15 @@ class IExecutionContext(Strict):
                 self._check_range(name, arrays[name].ravel(), 1)
         return {name: arrays.get(name) for name in engine._inputs}
 
-    @fails_with(RuntimeError("Error in infer_shapes."))
-    def infer_shapes(self):
-        return [name for name, array in self._placeholders().items() if array is None]
-
+    @fails_with(_InvalidDims())
     def get_tensor_shape(self, name):
         engine, arrays = self._engine, self._placeholders()
         if name in engine._data_dependent or any(array is None for array in arrays.values()):
             return engine.get_tensor_shape(name)
-        return engine._session.run(arrays)[name].shape
+        try:
+            return engine._session.run(arrays)[name].shape
+        except InputError:
+            raise Refusal("Error Code 7: the operands' dimensions are not conformable") from None
 
     @fails_with(False)
     def execute_async_v3(self, stream_handle):
@@ -189,6 +201,7 @@ class IExecutionContext(Strict):
                 address = self._allocate(name, array, stream_handle) or addresses[name]
                 self._block(name, array.shape, address)[...] = array
 
+        GPU.wait_for_launch(stream_handle)
         GPU.enqueue(stream_handle, compute, COMPUTE_MS)
         if engine._waits or self.profiler:
             GPU.synchronize(stream_handle)

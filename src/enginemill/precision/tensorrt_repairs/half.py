@@ -1,0 +1,86 @@
+"""FP16 nodes to which the parser adds FP32 constants, which a strongly typed network refuses."""
+
+import onnx_ir as ir
+
+from enginemill.graph.editing import attribute, constant, is_op, operand
+from enginemill.precision.tensorrt_repairs.patch import Patch
+
+HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+_RECURRENT = ("GRU", "LSTM", "RNN")
+
+
+def repair_half(patch: Patch) -> str | None:
+    """Returns the reason if the node has to go back to FP32."""
+    node = patch.node
+    if not any(value is not None and value.dtype == HALF for value in node.inputs):
+        return None
+    if reason := _needs_fp32(node):
+        _widen(patch)
+    elif is_op(node, *_RECURRENT):
+        _write_initial_states(patch)
+    elif is_op(node, "Gemm"):
+        _spell_out_factors(patch)
+    return reason
+
+
+def _needs_fp32(node: ir.Node) -> str | None:
+    if is_op(node, "GridSample") and len({value and value.dtype for value in node.inputs}) > 1:
+        return "its grid needs FP32, and TensorRT wants the image in the same type"
+    if is_op(node, *_RECURRENT) and operand(node, 4) is not None:
+        return "TensorRT's parser applies sequence_lens in FP32"
+    if is_op(node, "MeanVarianceNormalization"):
+        return "TensorRT's parser adds FP32 constants to it"
+    return None
+
+
+def _widen(patch: Patch) -> None:
+    for index, value in enumerate(patch.node.inputs):
+        if value is not None and value.dtype == HALF:
+            patch.set_input(index, patch.cast(value, SINGLE))
+    for value in patch.node.outputs:
+        if value.name and value.dtype == HALF:
+            patch.after(value, "Cast", to=HALF)
+            value.type = ir.TensorType(SINGLE)
+
+
+def _write_initial_states(patch: Patch) -> None:
+    node = patch.node
+    slots = (5, 6) if is_op(node, "LSTM") else (5,)
+    missing = [index for index in slots if operand(node, index) is None]
+    sequence, recurrence = node.inputs[0], node.inputs[2]
+    if not missing or attribute(node, "layout", 0) or sequence is None or recurrence is None:
+        return
+    # A state is [directions, batch, hidden]; the recurrence weights have the first and the last.
+    sizes = [
+        patch.before("Shape", value, dtype=ir.DataType.INT64, start=axis, end=axis + 1)
+        for value, axis in ((recurrence, 0), (sequence, 1), (recurrence, 2))
+    ]
+    zeros = patch.before("Expand", patch.constant(0, HALF), patch.before("Concat", *sizes, axis=0))
+    for index in missing:
+        patch.set_input(index, zeros)
+
+
+def _spell_out_factors(patch: Patch) -> None:
+    """Gemm's alpha and beta go into its constants, or else into nodes of their own."""
+    node = patch.node
+    alpha, beta = attribute(node, "alpha", 1), attribute(node, "beta", 1)
+    node.attributes.pop("alpha", None)
+    node.attributes.pop("beta", None)
+
+    def scaled(value: ir.Value, factor: float) -> ir.Value:
+        if (array := constant(value)) is not None:
+            return patch.constant(array.astype("float32") * factor, HALF)
+        return patch.before("Mul", value, patch.constant(factor, HALF))
+
+    weights, bias = node.inputs[1], operand(node, 2)
+    assert weights is not None
+    if bias is not None and beta != 1:
+        bias = scaled(bias, beta)
+        patch.set_input(2, bias)
+    if alpha != 1 and constant(weights) is not None:
+        patch.set_input(1, scaled(weights, alpha))
+    elif alpha != 1:
+        node.resize_inputs(2)
+        product = patch.after(node.outputs[0], "Mul", patch.constant(alpha, HALF))
+        if bias is not None:
+            patch.after(product, "Add", bias)

@@ -1,0 +1,49 @@
+"""New nodes beside an old one, in whichever graph or subgraph it is."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike
+
+from enginemill.graph.editing import Editor, name_of
+
+
+class Patch:
+    def __init__(self, editor: Editor, node: ir.Node) -> None:
+        self._editor, self.node = editor, node
+
+    def constant(self, values: ArrayLike, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
+        array = np.asarray(values).astype(dtype.numpy())
+        return self._editor.constant(f"{self.node.name}_constant", array)
+
+    def before(
+        self, op_type: str, *inputs: ir.Value, dtype: ir.DataType | None = None, **attributes: Any
+    ) -> ir.Value:
+        """A node in front of the old one. By default it has its first input's type."""
+        stem, dtype = f"{self.node.name}_{op_type}", dtype or inputs[0].dtype
+        return self._editor.insert(
+            op_type, inputs, attributes, stem=stem, dtype=dtype, before=self.node
+        )
+
+    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        if value.dtype == dtype:
+            return value
+        result = self.before("Cast", value, dtype=dtype, to=dtype)
+        result.shape = value.shape
+        return result
+
+    def after(self, result: ir.Value, op_type: str, *more: ir.Value, **attributes: Any) -> ir.Value:
+        """Pass a result through one more node, whose output takes over its name and readers."""
+        name, producer = name_of(result), result.producer()
+        assert producer is not None
+        result.name = self._editor.name(f"{name}_before_{op_type}")
+        output = ir.Value(name=name, type=result.type, shape=result.shape)
+        result.replace_all_uses_with(output, replace_graph_outputs=True)
+        label = self._editor.name(f"{self.node.name}_{op_type}")
+        producer.append(ir.node(op_type, [result, *more], attributes, outputs=[output], name=label))
+        return output
+
+    def set_input(self, index: int, value: ir.Value | None) -> None:
+        self.node.resize_inputs(max(len(self.node.inputs), index + 1))
+        self.node.replace_input_with(index, value)
