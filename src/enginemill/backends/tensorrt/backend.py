@@ -95,7 +95,7 @@ def _device(index: int, find: Callable[[Product, int], "Device"] = usable_gpu) -
         release = parse_release(_version())
     except InputError as error:
         raise InputError(
-            f"The tensorrt backend cannot be used. {error} With no GPU, backend=tensorrt-rtx "
+            f"TensorRT cannot be used here. {error} With no GPU, backend=tensorrt-rtx "
             "builds plans, backend=emulated predicts their accuracy, and backend=onnxruntime "
             "builds for the CPU."
         ) from error
