@@ -10,6 +10,7 @@ evaluation:
   batches: null  # all of real data, or 16 synthetic batches
   batch_size: null
 seed: 0
+axes: {}  # input or output name: [batch, sequence, class, other], where the graph does not show it
 
 # Synthetic samples
 ranges: {}  # input name: [lowest, highest]

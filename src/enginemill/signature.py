@@ -1,13 +1,14 @@
 """A model's inputs and outputs, and the named arrays that flow through them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from enginemill.axes import BATCH, UNKNOWN, Meanings, first_rows
 from enginemill.storage import read_json, write_json
 
 FORMAT_VERSION = 1
@@ -40,6 +41,10 @@ class Signature:
     outputs: tuple[TensorSpec, ...]
     plugins: tuple[str, ...] = ()
     """Operators that only a TensorRT plugin implements. No CPU can run a model that has any."""
+    origins: Mapping[str, Meanings] = field(default_factory=dict)
+    """For each input and output, the numbered input axes that its own axes come from."""
+    random: tuple[str, ...] = ()
+    """The nodes that draw random numbers, each as its operator and name."""
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
@@ -47,6 +52,8 @@ class Signature:
             tuple(map(TensorSpec.from_json, content["inputs"])),
             tuple(map(TensorSpec.from_json, content["outputs"])),
             tuple(content["plugins"]),
+            {name: tuple(axes) for name, axes in content.get("origins", {}).items()},
+            tuple(content.get("random", ())),
         )
 
     @classmethod
@@ -68,20 +75,29 @@ class Batch:
     """For an extra evaluation batch at one end of a profile, which: 'min', 'max', 'min 2', ..."""
     filler: int = 0
     """How many last rows are repeats that only make up a fixed batch size. They have no labels."""
+    axes: Mapping[str, Meanings] = field(default_factory=dict)
+    """What the axes of the model's tensors mean, by name. Stored once for all the batches."""
 
     @property
     def size(self) -> int:
-        """The number of rows. Stored batches list an input that has the batch axis first."""
-        first = next(iter(self.inputs.values()))
-        return first.shape[0] if first.ndim else 1
+        """The number of rows."""
+        return batch_size({name: array.shape for name, array in self.inputs.items()}, self.axes)
 
     @property
     def count(self) -> int:
         """The number of samples, which leaves out filler."""
         return self.size - self.filler
 
-    def without_filler(self, array: Array) -> Array:
-        """An output of this batch, or its `valid`, less the rows that filler produced."""
-        if self.filler and array.ndim and len(array) % self.size == 0:
-            return array[: len(array) // self.size * self.count]
-        return array
+    def without_filler(self, array: Array, axes: Meanings = (f"{BATCH}*{UNKNOWN}",)) -> Array:
+        """A tensor of this batch less the rows that filler produced, by default its first axis."""
+        return array[first_rows(axes, array.shape, self.size, self.count)] if self.filler else array
+
+
+def batch_size(shapes: Mapping[str, tuple[int, ...]], axes: Mapping[str, Meanings]) -> int:
+    """The rows in inputs of these shapes. With no `axes`, the first has its batch axis first."""
+    if not axes:
+        return (*next(iter(shapes.values())), 1)[0]
+    for name, shape in shapes.items():
+        if BATCH in axes.get(name, ()):
+            return shape[axes[name].index(BATCH)]
+    return 1

@@ -48,6 +48,31 @@ def test_fp32_holds_every_element_to_its_tolerance(value, error, passed):
     assert judge("fp32", step(reference, output)).passed is passed
 
 
+@pytest.mark.parametrize(
+    ("precision", "source", "limit"),
+    [("fp32", "fp16", 35), ("fp32", "bf16", 25), ("fp32", "int8", 15), ("fp16", "int8", 15)],
+)
+def test_a_source_is_judged_at_its_own_precision(precision, source, limit):
+    judgement = judge(precision, step(Y, at_sqnr(Y, limit + 0.1)), source=source)
+    assert judgement.passed
+    assert f"default budget was that of {source.upper()}" in judgement.notes[0]
+    assert not judge(precision, step(Y, at_sqnr(Y, limit - 0.1)), source=source).passed
+
+
+def test_a_narrow_source_changes_neither_limits_that_are_set_nor_a_coarser_default():
+    judgement = judge("fp32", step(Y, at_sqnr(Y, 45)), source="fp16", fp32=Limits(atol=1e-3))
+    assert (judgement.passed, judgement.notes) == (False, [])
+    judgement = judge("int8", step(Y, at_sqnr(Y, 16)), source="fp16")
+    assert (judgement.passed, judgement.notes) == (True, [])
+
+
+def test_a_quantized_source_is_held_to_its_labels_and_its_values():
+    assert judge("fp32", classified(1000, lost=5), source="int8").passed
+    assert "accuracy lost" in judge("fp32", classified(1000, lost=12), source="int8").failures[0]
+    batch, reference, output = classified(1000)
+    assert not judge("fp32", (batch, reference, {"y": output["y"] / 2}), source="int8").passed
+
+
 def test_own_limits_replace_the_default():
     cosine = Limits(cosine=0.97)
     assert judge("mixed", step(Y, at_sqnr(Y, 13)), int8=cosine).passed

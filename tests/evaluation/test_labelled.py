@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from enginemill.evaluation.labelled import PairedAccuracy, labels_needed
+from enginemill.evaluation.labelled import PairedAccuracy, samples_needed
 from tests.evaluation.judging import at_sqnr, classified, judge, normal, step
 
 
@@ -42,8 +42,42 @@ def test_the_interval_covers_the_true_loss_when_a_samples_labels_go_together():
     assert 0.92 <= covered / 300 <= 0.98
 
 
+# The share of its pixels that each image loses, and the mean of that over all images.
+LOSSES = {
+    "every image loses some": (lambda rng, count: rng.beta(1, 19, count), 0.05),
+    "few images lose much": (lambda rng, count: 0.4 * (rng.random(count) < 0.05), 0.02),
+    "few images lose all": (lambda rng, count: 1.0 * (rng.random(count) < 0.1), 0.1),
+}
+
+
+@pytest.mark.parametrize("unequal", [False, True])
+@pytest.mark.parametrize("images", [4, 16, 64])
+@pytest.mark.parametrize("kind", LOSSES)
+def test_the_interval_on_pixels_covers_the_true_loss(kind, images, unequal):
+    (draw, true_loss), rng, covered = LOSSES[kind], np.random.default_rng(0), 0
+    labels = np.zeros((images, 100), int)
+    for _ in range(400):
+        lost = rng.random(labels.shape) < draw(rng, images)[:, None]
+        sizes = rng.integers(5, 101, (images, 1)) if unequal else labels + 100
+        score = PairedAccuracy()
+        score.add(labels, labels, lost, np.arange(100) < sizes)
+        covered += score.interval[0] <= true_loss <= score.interval[1]
+    assert covered / 400 >= 0.95
+
+
+def test_many_pixels_do_not_make_up_for_few_images():
+    def judged(images):
+        labels = np.arange(images * 100).reshape(images, 100) % 3
+        return judge("int8", step(np.eye(3)[labels], np.eye(3)[labels], labels=labels))
+
+    needed = samples_needed(0.01, grouped=True)
+    assert not judged(needed - 1).decided
+    assert f"Give at least {needed} evaluation samples" in judged(16).notes[0]
+    assert judged(needed).decided
+
+
 def test_too_few_samples_are_named_with_the_number_that_would_do():
-    needed = labels_needed(0.01)
+    needed = samples_needed(0.01)
     few = judge("int8", classified(needed - 1))
     assert not few.decided
     assert f"Give at least {needed} evaluation samples" in few.notes[0]

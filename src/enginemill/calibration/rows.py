@@ -13,6 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from enginemill.axes import SEQUENCE, holding, spread
 from enginemill.graph.editing import attribute, name_of
 from enginemill.precision.layers import Layer
 from enginemill.signature import Array, Batch
@@ -54,25 +55,27 @@ def leading_samples(batches: Iterable[Batch], count: int) -> list[Batch]:
     return heapq.nsmallest(count, batches, key=sample_hash)
 
 
-def split_padding(values: Array, batch: Batch) -> tuple[Array, Array | None]:
-    """The values at real positions and at padded ones, if the tensor has a row for each token."""
-    valid = batch.valid
-    if valid is None or values.ndim < 2 or (real := np.count_nonzero(valid)) == valid.size:
+def split_padding(values: Array, batch: Batch, name: str) -> tuple[Array, Array | None]:
+    """The values at real positions and at padded ones, if the tensor has a row for each token.
+
+    Along a last axis, padding stays: there lies the attention mask, whose range must hold it.
+    """
+    valid, axes = batch.valid, batch.axes.get(name, ())
+    if valid is None or valid.all() or values.ndim - 1 in holding(SEQUENCE, axes):
         return values, None
-    if values.ndim == 2 and len(values) == valid.size:
-        tokens, mask = values, valid.ravel()
-    elif values.ndim > 2 and values.shape[:2] in (valid.shape, valid.shape[::-1]):
-        tokens = values.reshape(valid.size, *values.shape[2:])
-        mask = (valid if values.shape[:2] == valid.shape else valid.T).ravel()
-    else:
+    keep = spread(valid, axes, values.shape)
+    if keep is None or keep.shape[-1] > 1:
         return values, None
+    rank = max((at + 1 for at, size in enumerate(keep.shape) if size > 1), default=1)
+    mask = np.broadcast_to(keep.reshape(keep.shape[:rank]), values.shape[:rank]).ravel()
+    tokens, real = values.reshape(mask.size, *values.shape[rank:]), np.count_nonzero(mask)
     if mask[:real].all():
         return tokens[:real], tokens[real:]
     return tokens[mask], tokens[~mask]
 
 
-def unpadded(values: Array, batch: Batch) -> Array:
-    return split_padding(values, batch)[0]
+def unpadded(values: Array, batch: Batch, name: str = "") -> Array:
+    return split_padding(values, batch, name)[0]
 
 
 class RowSampler:
@@ -97,7 +100,7 @@ class RowSampler:
         for key, layer in self._layers.items():
             values = tensors[name_of(layer.input)]
             if layer.node.op_type != "Conv":
-                values = unpadded(values, batch).reshape(-1, values.shape[-1])
+                values = unpadded(values, batch, name_of(layer.input)).reshape(-1, values.shape[-1])
             if not values.size:
                 continue
             low, high = _channel_ends(values)

@@ -1,27 +1,33 @@
 """The `statistics` stage: one pass over the samples, which every precision and method shares."""
 
+import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
+from enginemill.axes import UNKNOWN, Meanings, translated
 from enginemill.calibration.histogram import Counter, finite_ends
 from enginemill.calibration.observations import write_observations
 from enginemill.calibration.rows import RowSampler, sample_hash, split_padding
+from enginemill.errors import name_list
 from enginemill.execution.runtime import usable_cores
 from enginemill.execution.session import Session
 from enginemill.graph.editing import constant, is_op, name_of, sole_consumer
 from enginemill.graph.files import load_model
 from enginemill.graph.interface import model_signature
 from enginemill.graph.operators import LAYOUTS
+from enginemill.graph.origins import axis_origins
 from enginemill.graph.weights import model_sha256
 from enginemill.precision.layers import FLOATS, find_layers
 from enginemill.precision.placement import place
 from enginemill.precision.target import Target
 from enginemill.progress import track
 from enginemill.signature import Array, Batch
+from enginemill.streams.axes import numbered_meanings, settle_axes
 from enginemill.streams.samples import Samples
 
 ROWS = 512
@@ -29,6 +35,8 @@ _AT_ONCE = 2
 # How many values of a tensor are counted: about this many in all, and at least this many of each
 # sample. One that we never quantize needs its histogram only for its line in the TensorRT cache.
 _COUNTED, _COUNTED_IF_FLOAT = (1 << 22, 1 << 14), (1 << 18, 1 << 10)
+
+_log = logging.getLogger(__name__)
 
 
 def gather_statistics(model: Path, samples: Samples, folder: Path) -> None:
@@ -50,7 +58,7 @@ def gather_statistics(model: Path, samples: Samples, folder: Path) -> None:
     for batch, tensors in tapped(loaded, {*counted, *sampler.tensors}, batches):
         digest = sample_hash(batch)
         for name, counter in counters.items():
-            real, padded = split_padding(tensors[name], batch)
+            real, padded = split_padding(tensors[name], batch, name)
             counter.add(real, most[name], digest)
             if padded is not None:
                 # Padding decides no scale, but it can overflow FP16 like any other position.
@@ -63,14 +71,36 @@ def gather_statistics(model: Path, samples: Samples, folder: Path) -> None:
     write_observations(folder, sources, samples.synthetic, histograms, peaks, aliases, rows)
 
 
+def _with_inner_axes(
+    model: ir.Model, taps: Collection[str], batches: Iterable[Batch]
+) -> Iterator[Batch]:
+    """Padded batches, told the axes of the inner tensors as well."""
+    axes: dict[str, Meanings] = {}
+    for batch in batches:
+        if batch.valid is not None and not axes:
+            origins = axis_origins(model)
+            known = batch.axes or settle_axes(model_signature(model))
+            inputs = {name: known.get(name, ()) for name in batch.inputs}
+            meanings = numbered_meanings(origins, inputs)
+            axes = {name: translated(found, meanings) for name, found in origins.items()} | inputs
+            if unclear := sorted(tap for tap in taps if set(axes.get(tap, [UNKNOWN])) == {UNKNOWN}):
+                _log.warning(
+                    "The graph does not show which axis of %s runs along the sequence, so padded "
+                    "positions count towards the range there.",
+                    name_list(unclear, 3),
+                )
+        yield replace(batch, axes=axes) if axes else batch
+
+
 def tapped(
-    model: ir.Model, taps: Iterable[str], batches: Iterable[Batch]
+    model: ir.Model, taps: Collection[str], batches: Iterable[Batch]
 ) -> Iterator[tuple[Batch, dict[str, Array]]]:
     """Each batch with its tensors, in order.
 
     Given more than one core, two batches run at once. That keeps the cores busier than threads
     within one batch do, and leaves none waiting while the caller counts.
     """
+    batches = _with_inner_axes(model, taps, batches)
     cores = usable_cores()
     session = Session(model, taps, threads=max(cores - 1, 1))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from enginemill.axes import BATCH, CLASS, OTHER, SEQUENCE
 from enginemill.config.choices import check_between, check_choice
 from enginemill.errors import InputError
 from enginemill.shapes.limits import MAX_SAMPLES
@@ -72,6 +73,8 @@ class DataSettings:
     """A tokenizer.json or vocab.txt, a folder with one, or a Hugging Face `name[@revision]`."""
     roles: dict[str, str] = field(default_factory=dict)
     """From a role to the name of the input that has it, or to '' if none has."""
+    axes: dict[str, list[str]] = field(default_factory=dict)
+    """From an input's or output's name to what each axis is, where the graph does not show it."""
     vocabulary_size: int | None = None
     ranges: dict[str, list[float]] = field(default_factory=dict)
     """From an input's name to the lowest and highest value of its random samples."""
@@ -89,6 +92,14 @@ class DataSettings:
             check_between("data.vocabulary_size", self.vocabulary_size, 1)
         for role in self.roles:
             check_choice("A key of data.roles", role, ROLES)
+        for name, axes in self.axes.items():
+            for axis in axes:
+                check_choice(f"An axis in data.axes.{name}", axis, (BATCH, SEQUENCE, CLASS, OTHER))
+            if axes.count(BATCH) > 1 or axes.count(CLASS) > 1:
+                raise InputError(
+                    f"data.axes gives '{name}' {list(axes)}. Name at most one batch axis and one "
+                    "class axis, and call the rest `other`."
+                )
         for name, ends in self.ranges.items():
             if len(ends) != 2 or not float("-inf") < ends[0] <= ends[1] < float("inf"):
                 raise InputError(f"data.ranges gives '{name}' {list(ends)}. Give [low, high].")

@@ -1,7 +1,7 @@
 """The compare stage: a saved engine against the source model, written to accuracy.json."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,8 @@ def compare_engine(
     Detail goes in lists, which `dvc metrics` passes over, and flags appear only when they apply.
     """
     manifest = Manifest.read(engine)
-    flags, notes = _caveats(manifest, read_json(conversion, 1))
+    converted = read_json(conversion, 1)
+    flags, notes = _caveats(manifest, converted)
     if not_run := not_run_note(engine):
         flags["predicted"] = True
         notes.insert(0, not_run)
@@ -47,7 +48,8 @@ def compare_engine(
             "the source model gives no outputs to compare with."
         )
     else:
-        comparison = Comparison(budget, manifest.precision, manifest.signature)
+        source_precision = converted.get("source_precision", "fp32")
+        comparison = Comparison(budget, manifest.precision, manifest.signature, source_precision)
         with load_or_emulate(engine, graph) as loaded:
             pairs = zip(samples, reference, strict=True)
             for batch, expected in track(pairs, "Comparing", len(samples)):
@@ -66,7 +68,13 @@ def compare_engine(
         }
         for note in judgement.notes:
             _log.warning("%s", note)
-        notes += judgement.notes + samples.warnings
+        notes += _random_notes(manifest.signature.random) + judgement.notes + samples.warnings
+        if samples.synthetic:
+            flags["synthetic_evaluation"] = True
+            notes.append(
+                "Judged on synthetic samples, on which an engine can do far better or worse than "
+                "on real ones. Give real samples with --eval-data (data.evaluation.path)."
+            )
     kind = "synthetic" if samples.synthetic else "real"
     data = {"evaluation samples": f"{samples.count} {kind}", "evaluation sha256": samples.digest}
     write_json(
@@ -81,6 +89,17 @@ def compare_engine(
             "format_version": FORMAT_VERSION,
         },
     )
+
+
+def _random_notes(nodes: Sequence[str]) -> list[str]:
+    if not nodes:
+        return []
+    named = ", ".join(nodes[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
+    return [
+        f"The model draws random numbers, in {named}, so no engine can be expected to repeat the "
+        "source's outputs. Export it for inference, or make the noise an input by naming its "
+        "tensor in model.inputs, or leave out what it reaches with budget.outputs.<name>.ignore."
+    ]
 
 
 def _caveats(

@@ -2,19 +2,22 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-from enginemill.config.budget import BudgetSettings, Limits
+from enginemill.axes import BATCH, UNKNOWN, Meanings
+from enginemill.config.budget import BudgetSettings, Limits, budget_key
 from enginemill.errors import InputError, nearest_names
 from enginemill.evaluation import checks, limits
 from enginemill.evaluation.checks import Check
 from enginemill.evaluation.difference import Difference
 from enginemill.evaluation.energy import SQNR_CAP_DB
-from enginemill.evaluation.labelled import LabelledOutputs, PairedAccuracy, labels_needed
+from enginemill.evaluation.labelled import Labelled, LabelledOutputs, PairedAccuracy, samples_needed
 from enginemill.evaluation.metric import Scores, UserMetric
-from enginemill.evaluation.padding import real_positions
+from enginemill.evaluation.padding import Padding
 from enginemill.evaluation.timing import significant
-from enginemill.signature import Arrays, Batch, Signature
+from enginemill.signature import Array, Arrays, Batch, Signature
+from enginemill.streams.axes import settle_axes
 
 _WORST = {"max_abs_error": max, "sqnr_db": min, "cosine": min, "agreement": min}
 
@@ -44,34 +47,58 @@ class Judgement:
 
 class Comparison:
     def __init__(
-        self, budget: BudgetSettings, precision: str, signature: Signature | None = None
+        self,
+        budget: BudgetSettings,
+        precision: str,
+        signature: Signature | None = None,
+        source_precision: str = "fp32",
     ) -> None:
+        """The `signature` tells the axes of samples that were stored without them."""
         self._budget, self._precision, self._signature = budget, precision, signature
+        self._source_precision = source_precision
+        self._judged_precision = limits.judged_precision(precision, source_precision)
         self._overall: dict[str, Difference] = {}
         self._ends: dict[str, dict[str, Difference]] = {}
+        self._padding = Padding()
         self._labelled = LabelledOutputs()
         self._metric = UserMetric(budget.metric) if budget.metric else None
         self._has_labels = False
 
     def add(self, batch: Batch, reference: Arrays, outputs: Arrays) -> None:
         differences = self._ends.setdefault(batch.probe, {}) if batch.probe else self._overall
-        reference, outputs = (
-            {name: batch.without_filler(array) for name, array in arrays.items()}
-            for arrays in (reference, outputs)
-        )
-        valid = None if batch.valid is None else batch.without_filler(batch.valid)
+        axes = {name: self._axes(batch, name, array.ndim) for name, array in reference.items()}
         for name in self._judged(reference):
-            expected, found = reference[name], outputs[name]
             if name not in differences:
                 asked = limits.own_limits(self._budget, self._precision, name)
-                differences[name] = Difference(*limits.tolerance(asked))
-            keep = real_positions(valid, name, expected.shape, self._signature)
-            differences[name].add(expected, found, keep, batch.count)
-            self._labelled.add(name, batch.labels, expected, found, keep)
+                differences[name] = Difference(
+                    *limits.tolerance(asked), asked.agreement is not None
+                )
+            keep = self._padding.real_positions(
+                name, batch.valid, axes[name], reference[name].shape
+            )
+            arrays = (reference[name], outputs[name], keep)
+            expected, found, real = (batch.without_filler(array, axes[name]) for array in arrays)
+            differences[name].add(expected, found, real, axes[name], batch.count)
+            expected, found, real = (_by_label(batch, array, axes[name]) for array in arrays)
+            self._labelled.add(name, batch.labels, expected, found, real, axes[name])
         if batch.labels is not None:
             self._has_labels = True
             if self._metric:
-                self._metric.add(batch.labels, reference, outputs)
+                source, engine = (
+                    {name: _by_label(batch, array, axes[name]) for name, array in each.items()}
+                    for each in (reference, outputs)
+                )
+                self._metric.add(batch.labels, source, engine)
+
+    def _axes(self, batch: Batch, name: str, rank: int) -> Meanings:
+        if not batch.axes and self._signature is None:
+            return (BATCH, *[UNKNOWN] * rank)[:rank]
+        axes = batch.axes.get(name, self._signature_axes.get(name, ()))
+        return axes if len(axes) == rank else (UNKNOWN,) * rank
+
+    @cached_property
+    def _signature_axes(self) -> dict[str, Meanings]:
+        return settle_axes(self._signature) if self._signature else {}
 
     def _judged(self, reference: Arrays) -> list[str]:
         for name in self._budget.outputs:
@@ -89,25 +116,37 @@ class Comparison:
         A search passes `final=False`: its samples may lack the labels that a limit needs, and it
         has no use for intervals. `estimated` is then an output and its estimated accuracy loss.
         """
-        judgement = Judgement()
+        judgement = Judgement(notes=self._padding.notes())
         scores = self._metric.scores() if self._metric else None
         labelled = self._labelled.best()
-        labelled_name = labelled[0] if labelled else estimated[0] if estimated else None
+        labelled_name = labelled.output if labelled else estimated[0] if estimated else None
+        unclear = [name for name in self._overall if not self._choose_reading(name, labelled)]
         kinds = {name: self._kind(name, name == labelled_name, scores) for name in self._overall}
         if final:
             limits.check_all_apply(self._budget, self._precision, kinds)
 
+        by_labels: dict[str, Any] = {}
         metric_judges = self._budget.limits(self._precision).metric_drop is not None or not kinds
         for name, difference in self._overall.items():
-            held = limits.output_limits(self._budget, self._precision, name, kinds[name])
+            held = self._held(name, kinds[name], judgement)
             metric_judges |= held.metric_drop is not None
-            entry = {"name": name, **difference.figures()}
+            checked = held.agreement is not None and difference.floating
+            entry = {"name": name, **difference.figures(checked)}
+            if checked and name in unclear:
+                judgement.notes.append(
+                    f"Neither the graph nor the labels show which axis of '{name}' holds its "
+                    f"classes, so agreement is the least of any, along axis {difference.reading}. "
+                    f"Say which in data.axes.{name}, as in [batch,class,other,other]."
+                )
             found: list[Check] = []
             if labelled and name == labelled_name:
-                entry |= labelled[1].figures()
-                held = self._guard_chance(name, labelled[1], held, judgement)
+                by_labels = labelled.score.figures()
+                if checked:
+                    by_labels["agreement"] = entry["agreement"]
+                entry |= by_labels
+                held = self._guard_chance(name, labelled.score, held, judgement)
                 if held.accuracy_drop is not None:
-                    found.append(self._accuracy_check(name, labelled[1], held, judgement))
+                    found.append(self._accuracy_check(name, labelled.score, held, judgement))
             elif estimated and held.accuracy_drop is not None:
                 slack = held.accuracy_drop - estimated[1]
                 margin = checks.counted_margin(slack, difference.energy.sqnr_db)
@@ -125,8 +164,7 @@ class Comparison:
         for key, worst in _WORST.items():
             if values := [entry[key] for entry in judgement.outputs if key in entry]:
                 judgement.figures[key] = worst(values)
-        if labelled:
-            judgement.figures |= labelled[1].figures()
+        judgement.figures |= by_labels
         self._add_metric(scores, metric_judges, final, judgement)
         if self._has_labels and not labelled and not scores:
             judgement.notes.append(
@@ -140,11 +178,35 @@ class Comparison:
             )
         return judgement
 
+    def _choose_reading(self, name: str, labelled: Labelled | None) -> bool:
+        """Read an output as answers in one way at all shapes. Says whether that way is sure."""
+        answers = self._overall[name].answers
+        readings = answers.likely_readings()
+        if labelled and labelled.output == name and answers.answers(labelled.reading):
+            readings = [labelled.reading]
+        for differences in (self._overall, *self._ends.values()):
+            differences[name].reading = readings[0] if readings else None
+        return len(readings) < 2
+
+    def _held(self, name: str, kind: limits.OutputKind, judgement: Judgement) -> Limits:
+        if asked := limits.asked_limits(self._budget, self._precision, name, kind):
+            return asked
+        if self._judged_precision != budget_key(self._precision):
+            source = self._source_precision.upper()
+            note = (
+                f"The source model itself computes in {source}, which no two runtimes round alike, "
+                f"so the default budget was that of {source}. Limits that you set in "
+                f"budget.{budget_key(self._precision)} replace it."
+            )
+            judgement.notes += [note] * (note not in judgement.notes)
+        return limits.default_limits(self._precision, self._source_precision, kind)
+
     def _kind(self, name: str, labelled: bool, scores: Scores | None) -> limits.OutputKind:
         difference = self._overall[name]
         own = self._budget.outputs.get(name)
         asked = own is not None and own.limits(self._precision).agreement is not None
-        rows = bool(difference.decisions) and (difference.one_row_each or labelled or asked)
+        classes = difference.answers.one_row_each or difference.answers.class_stated
+        rows = bool(difference.decisions) and (classes or labelled or asked)
         return limits.OutputKind(
             difference.floating, rows or not difference.floating, labelled, scores is not None
         )
@@ -162,10 +224,11 @@ class Comparison:
             subject, difference = f"{name} at the {end} shape", differences[name]
             at_end = checks.soundness_checks(subject, difference, elementwise)
             if elementwise and difference.elements:
-                end_limits = checks.end_limits(held, self._precision, overall, difference)
+                end_limits = checks.end_limits(held, self._judged_precision, overall, difference)
                 at_end += checks.tensor_checks(subject, difference, end_limits)
             passed = all(check.passed for check in at_end)
-            entry = {"end": end, "output": name, **difference.figures(), "passed": passed}
+            figures = difference.figures(held.agreement is not None)
+            entry = {"end": end, "output": name, **figures, "passed": passed}
             judgement.shape_ends.append(entry)
             found += at_end
         return found
@@ -191,7 +254,7 @@ class Comparison:
             "samples."
         )
         asked = limits.own_limits(self._budget, self._precision, name).accuracy_drop
-        default = limits.unlabelled_default(self._precision, self._overall[name].floating)
+        default = limits.unlabelled_default(self._judged_precision, self._overall[name].floating)
         return replace(default, accuracy_drop=asked)
 
     def _accuracy_check(
@@ -199,10 +262,10 @@ class Comparison:
     ) -> Check:
         limit = held.accuracy_drop or 0.0
         low, high = score.interval
-        if limit and score.labels < labels_needed(limit):
+        if limit and score.samples < (needed := samples_needed(limit, score.grouped)):
             judgement.notes.append(
-                f"{score.labels} labels are too few to resolve a {100 * limit:g}-point "
-                f"budget. Give at least {labels_needed(limit)} evaluation samples."
+                f"{score.samples} labelled samples are too few to resolve a {100 * limit:g}-point "
+                f"budget. Give at least {needed} evaluation samples."
             )
         text = (
             f"{name}: {100 * score.drop:.2f} points of accuracy lost (95% interval "
@@ -237,3 +300,10 @@ class Comparison:
             slack = (limit - scores.drop) / (abs(scores.reference) or 1)
             sqnr_db = min((d.energy.sqnr_db for d in self._overall.values()), default=SQNR_CAP_DB)
             judgement.checks.append(checks.drop_check(text, slack, limit, interval, sqnr_db))
+
+
+def _by_label(batch: Batch, array: Array, axes: Meanings) -> Array:
+    """An output less its filler. Labels go by the first axis, unless the graph shows otherwise."""
+    return (
+        batch.without_filler(array) if axes[:1] == (UNKNOWN,) else batch.without_filler(array, axes)
+    )

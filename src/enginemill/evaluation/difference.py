@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from enginemill.axes import BATCH, OTHER, UNKNOWN, Meanings, holding
+from enginemill.evaluation.agreement import Agreement, Reading
 from enginemill.evaluation.energy import Energy
 from enginemill.evaluation.parts import Slices
 from enginemill.evaluation.timing import significant
@@ -15,7 +17,7 @@ _HUGE = 1e100
 
 
 class Difference:
-    def __init__(self, atol: float, rtol: float) -> None:
+    def __init__(self, atol: float, rtol: float, agreement_asked: bool) -> None:
         self.atol, self.rtol = atol, rtol
         self.floating = True
         self.samples = 0
@@ -32,12 +34,13 @@ class Difference:
         self.shape_mismatch: str | None = None
         self.energy = Energy()
         self.slices = Slices()
-        self.decisions = 0
-        self.agreed = 0
-        self.one_row_each = True
-        """Each sample gives one row of scores, so the largest is plausibly a class."""
+        self.answers = Agreement(agreement_asked)
+        self.reading: Reading = None
+        """How `agreement` reads the output, which is known only once all the labels are seen."""
 
-    def add(self, reference: Array, output: Array, keep: Array, batch_size: int) -> None:
+    def add(
+        self, reference: Array, output: Array, keep: Array, axes: Meanings, batch_size: int
+    ) -> None:
         self.samples += batch_size
         self.floating = reference.dtype.kind == "f"
         if reference.shape != output.shape:
@@ -46,14 +49,14 @@ class Difference:
             )
         elif not self.floating:
             self.elements += int(keep.sum())
-            self.decisions += int(keep.sum())
-            self.agreed += int((reference == output)[keep].sum())
+            self.answers.add(reference, output, keep, axes)
         elif reference.size:
             reference, output, keep = np.atleast_1d(reference, output, keep)
-            self._add_floats(reference, output, keep, batch_size)
-            self._add_top1(reference, output, keep)
+            axes = axes or (OTHER,)
+            self._add_floats(reference, output, keep, _sample_axes(axes, keep.shape, batch_size))
+            self.answers.add(reference, output, keep, axes)
 
-    def _add_floats(self, reference: Array, output: Array, keep: Array, batch_size: int) -> None:
+    def _add_floats(self, reference: Array, output: Array, keep: Array, samples: list[int]) -> None:
         defined, finite = np.isfinite(reference), np.isfinite(output)
         same = (reference == output) | (np.isnan(reference) & np.isnan(output))
         compared = keep & defined & finite
@@ -81,31 +84,27 @@ class Difference:
         self.energy.output += totals[1]
         self.energy.product += totals[2]
         self.energy.error += totals[3]
-        self.slices.add(expected, terms, batch_size)
+        self.slices.add(expected, terms, samples)
 
-    def _add_top1(self, reference: Array, output: Array, keep: Array) -> None:
-        wide = [axis for axis in range(1, reference.ndim) if reference.shape[axis] > 1]
-        self.one_row_each &= len(wide) <= 1
-        if not wide:
-            return
-        axis = wide[-1]
-        expected, found = (np.where(keep, array, -np.inf) for array in (reference, output))
-        chosen = np.take_along_axis(expected, found.argmax(axis, keepdims=True), axis)
-        rows = keep.any(axis, keepdims=True) & ~np.isnan(expected).any(axis, keepdims=True)
-        self.decisions += int(rows.sum())
-        # Comparing scores rather than indices lets either of two tied classes agree.
-        self.agreed += int((chosen == expected.max(axis, keepdims=True))[rows].sum())
+    @property
+    def decisions(self) -> int:
+        return self.answers.answers(self.reading)
 
     @property
     def agreement(self) -> float | None:
-        return self.agreed / self.decisions if self.decisions else None
+        return self.answers.share(self.reading)
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self, agreement_checked: bool) -> dict[str, Any]:
         figures: dict[str, Any] = {}
         if self.floating and self.elements:
             figures["max_abs_error"] = significant(self.max_abs_error)
             figures["sqnr_db"] = round(self.energy.sqnr_db, 2)
             figures["cosine"] = round(self.energy.cosine, 6)
-        if self.agreement is not None and self.one_row_each:
+        if self.agreement is not None and (self.answers.one_row_each or agreement_checked):
             figures["agreement"] = round(self.agreement, 6)
         return figures
+
+
+def _sample_axes(axes: Meanings, shape: tuple[int, ...], batch_size: int) -> list[int]:
+    """Where the graph does not tell, a first axis that has the batch's size counts."""
+    return holding(BATCH, axes) or [0] * (axes[0] == UNKNOWN and shape[0] == batch_size)

@@ -2,13 +2,17 @@
 
 import math
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from enginemill.axes import CLASS, Meanings, holding
+from enginemill.evaluation.agreement import THRESHOLDS, Reading
 from enginemill.signature import Array
 
 Z_95 = 1.96
+# Where a sample's labels are lost all together or not at all, 1.96 covers as little as 93%.
+_Z_95_GROUPED = 2.25
 
 
 class PairedAccuracy:
@@ -16,6 +20,8 @@ class PairedAccuracy:
 
     def __init__(self) -> None:
         self.labels = 0
+        self.samples = 0
+        """Those with at least one label."""
         self.agreed = 0
         self.reference_right = 0
         self.engine_right = 0
@@ -30,6 +36,7 @@ class PairedAccuracy:
 
         sizes, right, still = map(per_sample, (counted, expected == labels, found == labels))
         self.labels += int(sizes.sum())
+        self.samples += int(np.count_nonzero(sizes))
         self.agreed += int(per_sample(expected == found).sum())
         self.reference_right += int(right.sum())
         self.engine_right += int(still.sum())
@@ -44,12 +51,21 @@ class PairedAccuracy:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """95%, by Bonett and Price's rule: one label is added as lost and one as gained."""
-        total = self.labels + 2
+        """95%, by Bonett and Price's rule: one sample is added as all lost, and one as all gained.
+
+        Adding single pixels instead would take no account of a rare image that loses most of its.
+        """
+        added = self._moments[2] / self.labels
+        total = self.labels + 2 * added
         centre = (self.reference_right - self.engine_right) / total
-        spread = self._moments @ (1, -2 * centre, centre**2) + 2 * (1 + centre**2)
-        half = Z_95 * math.sqrt(spread) / total
+        spread = self._moments @ (1, -2 * centre, centre**2) + 2 * added**2 * (1 + centre**2)
+        half = _quantile(self.grouped) * math.sqrt(spread) / total
         return max(-1.0, centre - half), min(1.0, centre + half)
+
+    @property
+    def grouped(self) -> bool:
+        """Whether a sample has several labels, as for its tokens or pixels."""
+        return self.labels > self.samples
 
     def near_chance(self, limit: float) -> bool:
         """Whether always giving the commonest label would do about as well as the source."""
@@ -65,9 +81,19 @@ class PairedAccuracy:
         }
 
 
-def labels_needed(limit: float) -> int:
-    """The fewest labels with which an engine that changes no answer is shown to be in budget."""
-    return math.ceil(Z_95 * math.sqrt(2) / limit) - 2
+def _quantile(grouped: bool) -> float:
+    return _Z_95_GROUPED if grouped else Z_95
+
+
+def samples_needed(limit: float, grouped: bool = False) -> int:
+    """The fewest of one size with which an engine that changes no answer is shown to pass."""
+    return math.ceil(_quantile(grouped) * math.sqrt(2) / limit) - 2
+
+
+class Labelled(NamedTuple):
+    output: str
+    reading: Reading
+    score: PairedAccuracy
 
 
 class LabelledOutputs:
@@ -77,22 +103,25 @@ class LabelledOutputs:
     """
 
     def __init__(self) -> None:
-        self._scores: dict[tuple[str, str], PairedAccuracy] = {}
+        self._scores: dict[tuple[str, str], Labelled] = {}
 
-    def add(self, name: str, given: object, reference: Array, output: Array, keep: Array) -> None:
+    def add(
+        self, name: str, given: object, reference: Array, output: Array, keep: Array, axes: Meanings
+    ) -> None:
         labels = _class_labels(given)
         if labels is None or reference.shape != output.shape or not reference.size:
             return
         if _is_one_hot(labels) and labels.shape == reference.shape and reference.dtype.kind == "f":
             labels = labels.argmax(axis=1)
-        for reading, arrays in _readings(labels, reference, output, keep).items():
+        for reading, arrays in _readings(labels, reference, output, keep, axes):
             expected, found, real = (array.reshape(labels.shape) for array in arrays)
-            score = self._scores.setdefault((name, reading), PairedAccuracy())
+            fresh = Labelled(name, reading, PairedAccuracy())
+            score = self._scores.setdefault((name, str(reading)), fresh).score
             score.add(labels, expected, found, real & (labels >= 0))
 
-    def best(self) -> tuple[str, PairedAccuracy] | None:
-        scored = [(name, score) for (name, _), score in self._scores.items() if score.labels]
-        return max(scored, key=lambda pair: pair[1].reference_right, default=None)
+    def best(self) -> Labelled | None:
+        scored = [each for each in self._scores.values() if each.score.labels]
+        return max(scored, key=lambda each: each.score.reference_right, default=None)
 
 
 def _class_labels(given: object) -> Array | None:
@@ -110,8 +139,8 @@ def _is_one_hot(labels: Array) -> bool:
 
 
 def _readings(
-    labels: Array, reference: Array, output: Array, keep: Array
-) -> dict[str, tuple[Array, Array, Array]]:
+    labels: Array, reference: Array, output: Array, keep: Array, axes: Meanings
+) -> list[tuple[Reading, tuple[Array, ...]]]:
     """Each way to get one class for each label: the source's, the engine's, and not padding."""
 
     def fits(shape: tuple[int, ...]) -> bool:
@@ -119,13 +148,13 @@ def _readings(
         return shape[:1] == labels.shape[:1] and ours == theirs
 
     if reference.dtype.kind != "f":
-        return {"value": (reference, output, keep)} if fits(reference.shape) else {}
+        return [(None, (reference, output, keep))] if fits(reference.shape) else []
     if fits(reference.shape):
-        cuts = (0.5, 0.0) if labels.max() <= 1 else ()
-        return {f"above {cut}": (reference > cut, output > cut, keep) for cut in cuts}
-    readings = {}
-    for axis in range(1, reference.ndim):
+        cuts = THRESHOLDS if labels.max() <= 1 else ()
+        return [(cut, (reference > cut, output > cut, keep)) for cut in cuts]
+    readings: list[tuple[Reading, tuple[Array, ...]]] = []
+    for axis in holding(CLASS, axes) or range(1, reference.ndim):
         if fits(reference.shape[:axis] + reference.shape[axis + 1 :]):
             expected, found = (np.where(keep, x, -np.inf).argmax(axis) for x in (reference, output))
-            readings[f"axis {axis}"] = (expected, found, np.asarray(keep.any(axis)))
+            readings.append((axis, (expected, found, np.asarray(keep.any(axis)))))
     return readings

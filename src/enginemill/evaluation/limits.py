@@ -11,14 +11,17 @@ ACCURACY_DROP = 0.01
 METRIC_DROP_SHARE = 0.01
 """Of the source's score, since a user's metric has no known scale."""
 
+# From the finest precision to the coarsest. Only a source model can be in BF16.
 _FLOAT_DEFAULTS = {
     "fp32": Limits(atol=ATOL, rtol=RTOL),
     "fp16": Limits(sqnr_db=35.0),
+    "bf16": Limits(sqnr_db=25.0),
     "int8": Limits(sqnr_db=15.0),
 }
 _EXACT_DEFAULTS = {
     "fp32": Limits(agreement=1.0),
     "fp16": Limits(agreement=0.99),
+    "bf16": Limits(agreement=0.97),
     "int8": Limits(agreement=0.9),
 }
 _NEEDS = {
@@ -52,20 +55,33 @@ def tolerance(limits: Limits) -> tuple[float, float]:
     )
 
 
+def judged_precision(precision: str, source_precision: str) -> str:
+    """Whose defaults hold. Two runtimes round a source's own narrow types in different places."""
+    return max(budget_key(precision), source_precision, key=list(_FLOAT_DEFAULTS).index)
+
+
 def unlabelled_default(precision: str, floating: bool) -> Limits:
     return (_FLOAT_DEFAULTS if floating else _EXACT_DEFAULTS)[budget_key(precision)]
 
 
-def output_limits(budget: BudgetSettings, precision: str, name: str, kind: OutputKind) -> Limits:
-    """The user's limits that apply to this kind of output, or the default if none does."""
+def asked_limits(
+    budget: BudgetSettings, precision: str, name: str, kind: OutputKind
+) -> Limits | None:
+    """The user's limits that apply to this kind of output, if any does."""
     limits = _applicable(own_limits(budget, precision, name), kind)
-    if limits != Limits():
-        return limits
-    if budget_key(precision) == "int8" and kind.scored:
-        return Limits(metric_drop=METRIC_DROP_SHARE)
-    if budget_key(precision) == "int8" and kind.labelled:
-        return Limits(accuracy_drop=ACCURACY_DROP)
-    return unlabelled_default(precision, kind.floating)
+    return None if limits == Limits() else limits
+
+
+def default_limits(precision: str, source_precision: str, kind: OutputKind) -> Limits:
+    judged = judged_precision(precision, source_precision)
+    default = unlabelled_default(judged, kind.floating)
+    if judged != "int8" or not (kind.scored or kind.labelled):
+        return default
+    # An engine that adds no quantization of its own has no claim to be judged by labels alone.
+    base = Limits() if budget_key(precision) == "int8" else default
+    if kind.scored:
+        return replace(base, metric_drop=METRIC_DROP_SHARE)
+    return replace(base, accuracy_drop=ACCURACY_DROP)
 
 
 def _applicable(limits: Limits, kind: OutputKind) -> Limits:

@@ -2,35 +2,34 @@
 
 import numpy as np
 
-from enginemill.signature import Array, Signature
+from enginemill.axes import SEQUENCE, UNKNOWN, Meanings, holding, spread
+from enginemill.signature import Array
 
 
-def real_positions(
-    valid: Array | None, name: str, shape: tuple[int, ...], signature: Signature | None
-) -> Array:
-    """A mask of the output's shape, false wherever an axis over the sequence is at padding."""
-    keep = np.ones((1,) * len(shape), bool)
-    if valid is not None and len(shape) >= 2:
-        batch, length = valid.shape
-        axes = _sequence_axes(name, shape, length, signature)
-        if shape[0] == batch:
-            for axis in axes:
-                others = [other for other in range(1, len(shape)) if other != axis]
-                keep = keep & np.expand_dims(valid, others)
-    return np.broadcast_to(keep, shape)
+class Padding:
+    """Masks each output along its sequence axes, and remembers where those were unclear."""
 
+    def __init__(self) -> None:
+        self._doubts: dict[str, set[int]] = {}
 
-def _sequence_axes(
-    name: str, shape: tuple[int, ...], length: int, signature: Signature | None
-) -> list[int]:
-    axes = [axis for axis in range(1, len(shape)) if shape[axis] == length]
-    if signature is not None:
-        declared = next(spec.shape for spec in signature.outputs if spec.name == name)
-        varies = any(
-            spec.shape and len(spec.shape) == 2 and not isinstance(spec.shape[1], int)
-            for spec in signature.inputs
-        )
-        # Where the length varies, an axis of fixed size matches it only by chance.
-        if varies and declared is not None and len(declared) == len(shape):
-            return [axis for axis in axes if not isinstance(declared[axis], int)]
-    return [axis for axis in axes if axis == 1]
+    def real_positions(
+        self, name: str, valid: Array | None, axes: Meanings, shape: tuple[int, ...]
+    ) -> Array:
+        """A mask of the output's shape, false wherever an axis over the sequence is at padding."""
+        keep = None
+        if valid is not None and not valid.all():
+            keep = spread(valid, axes, shape)
+            lengths = (valid.shape[1], valid.size)
+            unplaced = holding(UNKNOWN, axes) + holding(SEQUENCE, axes) if keep is None else []
+            doubts = {axis for axis in unplaced if shape[axis] in lengths}
+            self._doubts[name] = self._doubts.get(name, doubts) & doubts
+        return np.broadcast_to(True if keep is None else keep, shape)
+
+    def notes(self) -> list[str]:
+        return [
+            f"The graph does not show whether axis {min(doubts)} of '{name}' runs along the padded "
+            f"sequence, so every position was compared. Say what its axes are in data.axes.{name}, "
+            "as in [batch,sequence,other]."
+            for name, doubts in self._doubts.items()
+            if doubts
+        ]

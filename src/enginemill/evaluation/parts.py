@@ -36,15 +36,14 @@ class Slices:
         self._elements = 0
         self._probabilities = True
 
-    def add(self, reference: Array, terms: Array, batch_size: int) -> None:
+    def add(self, reference: Array, terms: Array, sample_axes: list[int]) -> None:
         """`terms` stacks the elementwise terms of Energy's four sums."""
         self._elements += reference.size
         self._probabilities &= bool(reference.min() >= 0 and reference.max() <= 1)
         magnitudes = np.abs(reference)
         for axis, size in enumerate(reference.shape):
             seen = self._sums.get(axis, np.zeros((len(terms), min(size, _MAX_AXIS))))
-            samples = axis == 0 and size == batch_size
-            if seen is None or samples or size < 2 or seen.shape[1] != size:
+            if seen is None or axis in sample_axes or size < 2 or seen.shape[1] != size:
                 self._sums[axis] = None
                 continue
             others = tuple(other for other in range(reference.ndim) if other != axis)

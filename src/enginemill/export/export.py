@@ -1,5 +1,6 @@
 """The export stage: a source model in, one clean and checked ONNX model out."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from enginemill.config.model import ModelSettings
@@ -9,7 +10,11 @@ from enginemill.export.source import open_source
 from enginemill.graph.cleanup import clean_model
 from enginemill.graph.files import save_model
 from enginemill.graph.interface import model_signature
+from enginemill.graph.origins import axis_origins
 from enginemill.graph.skeleton import check_model
+from enginemill.shapes.limits import check_size
+from enginemill.shapes.memory import check_memory
+from enginemill.signature import Signature
 
 
 def export_model(settings: ModelSettings, model: Path, signature: Path) -> None:
@@ -21,6 +26,11 @@ def export_model(settings: ModelSettings, model: Path, signature: Path) -> None:
             interface = model_signature(exported)
             if not interface.inputs:
                 raise InputError("The model has no inputs. Name them in model.inputs.")
+            _check_sizes(interface)
+            traced = axis_origins(exported)
+            names = [spec.name for spec in (*interface.inputs, *interface.outputs)]
+            origins = {name: traced[name] for name in names if name in traced}
+            interface = replace(interface, origins=origins)
             if not interface.plugins:
                 ExportCheck(exported, source).probe(interface)
         except InputError as error:
@@ -29,3 +39,14 @@ def export_model(settings: ModelSettings, model: Path, signature: Path) -> None:
             raise InputError(f"{settings.path}: {error}") from error
     save_model(exported, model)
     interface.write(signature)
+
+
+def _check_sizes(interface: Signature) -> None:
+    """Refuse what is too large whatever its dynamic axes turn out to be."""
+    least = {
+        spec.name: [size if isinstance(size, int) else 1 for size in spec.shape or ()]
+        for spec in (*interface.inputs, *interface.outputs)
+    }
+    for name, shape in least.items():
+        check_size(f"The shape of '{name}'", shape)
+    check_memory(interface.inputs, least)

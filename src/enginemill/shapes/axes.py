@@ -28,10 +28,15 @@ def batch_axis(spec: TensorSpec) -> int | None:
             return index
     if not shape or isinstance(shape[0], int):
         return None
+    return 0 if may_be_batch(spec, 0) else None
+
+
+def may_be_batch(spec: TensorSpec, index: int) -> bool:
+    """Whether an axis's name, if it has one, leaves open that it counts samples."""
     # PyTorch names an axis after its input, as in `tokens_dynamic_axes_1`, which says nothing.
-    name = (symbol(shape[0]) or "").replace(spec.name, "")
-    return None if _NOT_A_BATCH.search(name) else 0
+    name = (symbol((spec.shape or ())[index]) or "").replace(spec.name, "")
+    return not _NOT_A_BATCH.search(name)
 
 
 def describe(spec: TensorSpec) -> str:
-    return f"[{', '.join(str(size or '?') for size in spec.shape or ())}]"
+    return f"[{', '.join(str('?' if size is None else size) for size in spec.shape or ())}]"

@@ -24,6 +24,15 @@ class Declared:
 
     shapes: Mapping[str, Axes]
     values: Mapping[str, ShapeRange]
+    batch_axes: Mapping[str, int]
+    """Which axis counts the samples, in each input that has one."""
+
+    @property
+    def largest(self) -> dict[str, list[int]]:
+        """The maximum shapes, as far as they are known: an open axis counts as 1."""
+        return {
+            name: [axis.max if axis else 1 for axis in axes] for name, axes in self.shapes.items()
+        }
 
 
 def resolve_profiles(
@@ -38,8 +47,14 @@ def resolve_profiles(
 
 
 def declare_profiles(
-    shapes: Any, shape_values: Any, inputs: Sequence[TensorSpec]
+    shapes: Any,
+    shape_values: Any,
+    inputs: Sequence[TensorSpec],
+    batch_axes: Mapping[str, int] | None = None,
 ) -> list[Declared]:
+    """Without `batch_axes`, those are told from the inputs' own names for them."""
+    if batch_axes is None:
+        batch_axes = {spec.name: at for spec in inputs if (at := batch_axis(spec)) is not None}
     specs, contents = _per_profile(shapes), _per_profile(shape_values)
     count = max(len(specs), len(contents))
     if {len(specs), len(contents)} - {1, count}:
@@ -48,7 +63,7 @@ def declare_profiles(
             "Give the same number, or one that all profiles share."
         )
     return [
-        _declare(specs[index % len(specs)], contents[index % len(contents)], inputs)
+        _declare(specs[index % len(specs)], contents[index % len(contents)], inputs, batch_axes)
         for index in range(count)
     ]
 
@@ -64,12 +79,12 @@ def complete_profile(
         for index, axis in enumerate(shapes[spec.name]):
             if axis is not None:
                 continue
-            if index == batch_axis(spec):
+            if index == declared.batch_axes.get(spec.name):
                 batches.append((spec.name, index))
             elif seen:
                 shapes[spec.name][index] = Axis(seen.min[index], seen.opt[index], seen.max[index])
             else:
-                raise _unbounded(spec, index, declared.shapes[spec.name])
+                raise _unbounded(spec, index, declared)
     if batches:
         per_sample = max(
             math.prod(axis.max for axis in shapes[name] if axis) for name, _ in batches
@@ -119,7 +134,9 @@ def _bind(setting: Any, key: str, names: Sequence[str]) -> dict[str, Axes]:
     return wild | exact
 
 
-def _declare(shapes: Any, shape_values: Any, inputs: Sequence[TensorSpec]) -> Declared:
+def _declare(
+    shapes: Any, shape_values: Any, inputs: Sequence[TensorSpec], batch_axes: Mapping[str, int]
+) -> Declared:
     names = [spec.name for spec in inputs]
     given = _bind(shapes, "shapes", names)
     values = _bind(shape_values, "shape_values", names)
@@ -151,16 +168,27 @@ def _declare(shapes: Any, shape_values: Any, inputs: Sequence[TensorSpec]) -> De
                 own[spec.name][index] = shared[name][1]
 
     # Exporters give each input's batch axis a name of its own, though they are all one.
-    batches = [(own[spec.name], at) for spec in inputs if (at := batch_axis(spec)) is not None]
+    batches = [
+        (own[spec.name], at)
+        for spec in inputs
+        if (at := batch_axes.get(spec.name)) is not None
+        and not isinstance((spec.shape or ())[at], int)
+    ]
     batch = next((axes[at] for axes, at in batches if axes[at]), None)
     for axes, at in batches:
-        axes[at] = axes[at] or batch
-    for name, axes in own.items():
-        check_size(f"The largest shape of '{name}'", [axis.max if axis else 1 for axis in axes])
-    return Declared(
+        axes[at] = axis = axes[at] or batch
+        if axis and not axis.min:
+            raise InputError(
+                f"`shapes` makes the batch axis {axis}. A batch has at least 1 sample."
+            )
+    declared = Declared(
         {name: tuple(axes) for name, axes in own.items()},
         {name: _range(axes) for name, axes in values.items()},
+        batch_axes,
     )
+    for name, shape in declared.largest.items():
+        check_size(f"The largest shape of '{name}'", shape)
+    return declared
 
 
 def _own_axes(spec: TensorSpec, given: Axes | None) -> list[Axis | None]:
@@ -189,11 +217,11 @@ def _range(axes: Iterable[Axis | None]) -> ShapeRange:
     return ShapeRange(*(tuple(axis[end] for axis in closed) for end in range(3)))
 
 
-def _unbounded(spec: TensorSpec, index: int, axes: Axes) -> InputError:
+def _unbounded(spec: TensorSpec, index: int, declared: Declared) -> InputError:
     name = symbol((spec.shape or ())[index])
     example = ",".join(
-        str(axis or (DEFAULT_BATCH if at == batch_axis(spec) else "MIN~OPT~MAX"))
-        for at, axis in enumerate(axes)
+        str(axis or (DEFAULT_BATCH if at == declared.batch_axes.get(spec.name) else "MIN~OPT~MAX"))
+        for at, axis in enumerate(declared.shapes[spec.name])
     )
     named = f" ('{name}')" if name else ""
     return InputError(

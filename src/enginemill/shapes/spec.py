@@ -109,8 +109,11 @@ class _Parser:
         if not self.values:
             if ends == [-1]:
                 return None
-            if min(ends) < 1:
-                self.fail("sizes of at least 1, or -1 alone for an open axis", start)
+            # A range may begin at 0, as a decoder's past tokens do.
+            if ends[0] < 0 or ends[-1] < 1:
+                self.fail(
+                    "sizes of at least 1, a range from 0, or -1 alone for an open axis", start
+                )
         if ends != sorted(ends):
             self.fail("a range in rising order, min~max or min~opt~max", start)
         # As in trtexec, a missing optimum is the maximum.

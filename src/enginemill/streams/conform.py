@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from enginemill.axes import BATCH, SEQUENCE
 from enginemill.errors import InputError
 from enginemill.shapes.axes import symbol
 from enginemill.signature import Array, Batch, TensorSpec
@@ -37,7 +38,8 @@ def conform(piece: Piece, model: ModelInputs, warn: Warn, *, own_labels: bool) -
                         "but in the model they are one axis. Make them match."
                     )
     _check_labels(piece.labels, model, piece.origin, warn, strict=not own_labels)
-    return Batch(inputs, piece.labels, _valid(inputs, model, piece.origin, warn))
+    valid = _valid(inputs, model, piece.origin, warn)
+    return Batch(inputs, piece.labels, valid, axes=model.layout.axes)
 
 
 def _cast(array: Array, spec: TensorSpec, what: str, warn: Warn) -> Array:
@@ -114,6 +116,8 @@ def _valid(inputs: dict[str, Array], model: ModelInputs, origin: str, warn: Warn
             "1 marks a token and 0 padding. Check that no two arrays are swapped; if this input "
             "is no such mask, set data.roles.mask=''."
         )
+    if model.layout.axes[name] == (SEQUENCE, BATCH):
+        valid = valid.T
     if not valid.any(axis=1).all():
         warn(
             "empty mask",

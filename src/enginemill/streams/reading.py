@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from enginemill.axes import BATCH
 from enginemill.config.data import DataSettings, SourceSettings
 from enginemill.errors import InputError
-from enginemill.shapes.axes import batch_axis
 from enginemill.shapes.resolve import DEFAULT_BATCH, Declared, declare_profiles
 from enginemill.signature import Arrays, Signature, TensorSpec
+from enginemill.streams.axes import settle_axes
 from enginemill.streams.ordering import sorted_on_disk
 from enginemill.streams.roles import find_roles, tie_axes
 from enginemill.streams.rows import Layout
@@ -89,7 +90,9 @@ def model_inputs(
             )
     roles = find_roles(signature.inputs, settings.roles)
     specs = tie_axes(signature.inputs, roles)
-    declared = declare_profiles(shapes, shape_values, specs)
+    axes = settle_axes(signature, roles, settings.axes)
+    batch_axes = {s.name: axes[s.name].index(BATCH) for s in specs if BATCH in axes[s.name]}
+    declared = declare_profiles(shapes, shape_values, specs, batch_axes)
     batched = _batched(specs, declared)
     padded: tuple[str, ...] = ()
     if roles.get("mask") in batched:
@@ -99,20 +102,16 @@ def model_inputs(
         if isinstance(length, str) and uses == len(along) > 1 and set(along) <= set(batched):
             padded = tuple(along)
     ordered = sorted(specs, key=lambda spec: spec.name not in batched)
-    return ModelInputs(tuple(ordered), signature.outputs, declared, roles, Layout(batched, padded))
+    layout = Layout(batched, padded, axes)
+    return ModelInputs(tuple(ordered), signature.outputs, declared, roles, layout)
 
 
 def _batched(specs: Sequence[TensorSpec], declared: Sequence[Declared]) -> tuple[str, ...]:
     """The inputs whose rows are samples. None, where cutting rows might tear a sample apart."""
-    tensors = [spec for spec in specs if spec.shape and spec.name not in declared[0].values]
-    if any(batch_axis(spec) not in (None, 0) for spec in tensors):
+    batch_axes = declared[0].batch_axes
+    names = [s.name for s in specs if s.name in batch_axes and s.name not in declared[0].values]
+    if any(batch_axes[name] for name in names):
         return ()
-    names = [spec.name for spec in tensors if batch_axis(spec) == 0]
-    if not names:
-        lead = max((spec.shape or () for spec in tensors), key=len, default=())
-        if len(lead) < 2 or not isinstance(lead[0], int):
-            return ()
-        names = [spec.name for spec in tensors if (spec.shape or ())[0] == lead[0]]
     alike = all(len({profile.shapes[name][0] for name in names}) == 1 for profile in declared)
     return tuple(names) if alike else ()
 

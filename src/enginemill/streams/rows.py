@@ -1,11 +1,12 @@
 """Batches as rows of samples: which inputs have them, and how batches are cut and filled."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
+from enginemill.axes import Meanings
 from enginemill.signature import Array, Batch
 
 PADDING_STEP = 8
@@ -18,6 +19,13 @@ class Layout:
     """Inputs with one sample in each row. Any other input goes whole with every batch."""
     padded: tuple[str, ...] = ()
     """Inputs whose second axis is dynamic and runs along the padding mask."""
+    axes: Mapping[str, Meanings] = field(default_factory=dict)
+    """What the axes of each input and output mean."""
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        axes = {name: tuple(each) for name, each in content.get("axes", {}).items()}
+        return cls(tuple(content["batched"]), tuple(content["padded"]), axes)
 
 
 def padded_length(tokens: int) -> int:
@@ -41,6 +49,7 @@ def take_rows(batch: Batch, rows: slice | Array, layout: Layout) -> Batch:
         labels,
         None if batch.valid is None else batch.valid[rows],
         batch.probe,
+        axes=batch.axes,
     )
 
 
@@ -58,7 +67,8 @@ def join(batches: Sequence[Batch], layout: Layout) -> Batch:
     elif labels is not None:
         labels = np.concatenate([batch.labels for batch in batches])
     masks = [batch.valid for batch in batches if batch.valid is not None]
-    return Batch(inputs, labels, np.concatenate(masks) if len(masks) == len(batches) else None)
+    valid = np.concatenate(masks) if len(masks) == len(batches) else None
+    return Batch(inputs, labels, valid, axes=first.axes)
 
 
 def fill(batch: Batch, size: int, layout: Layout) -> Batch:

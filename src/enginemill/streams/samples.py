@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from enginemill.axes import BATCH, OTHER, SEQUENCE, Meanings
 from enginemill.shapes.profile import Profile
 from enginemill.signature import Batch
 from enginemill.storage import atomic_folder, check_seal, read_json, seal, write_json
@@ -30,7 +31,7 @@ class Samples:
         self.synthetic: bool = index["synthetic"]
         self.warnings: list[str] = index["warnings"]
         self.profiles = [Profile.from_json(entry) for entry in index["profiles"]]
-        self.layout = Layout(**{key: tuple(names) for key, names in index["layout"].items()})
+        self.layout = Layout.from_json(index["layout"])
         self._batches: int = index["batches"]
         self._recipe = index["recipe"] and Recipe.from_json(index["recipe"])
 
@@ -43,7 +44,7 @@ class Samples:
             return
         with (self.folder / _BATCHES).open("rb") as file:
             for _ in range(self._batches):
-                yield Batch(**read_record(file))
+                yield Batch(**read_record(file), axes=self.layout.axes)
 
     def smallest(self, *, any_length: bool = False) -> Iterator[Batch]:
         """The same samples in the smallest batches that the profiles allow, with little padding.
@@ -95,7 +96,7 @@ class SampleWriter:
 
     def add(self, batch: Batch) -> None:
         with (self.folder / _BATCHES).open("ab" if self.batches else "wb") as file:
-            write_record(file, vars(batch))
+            write_record(file, {key: value for key, value in vars(batch).items() if key != "axes"})
         self.batches += 1
         self.count += 0 if batch.probe else batch.count
 
@@ -137,12 +138,21 @@ def write_samples(
     profiles: Sequence[Profile] = (),
     synthetic: bool = False,
 ) -> None:
-    """Store batches as they are. With no `profiles`, the batch axis is taken to be dynamic."""
+    """Store batches as they are. With no `profiles`, the batch axis is taken to be dynamic.
+
+    In a batch that has `valid`, inputs that begin with its shape are taken to run along it.
+    """
     with atomic_folder(folder) as partial:
         writer = SampleWriter(partial)
         batched: list[str] | None = None
+        axes: dict[str, Meanings] = {}
         for batch in batches:
             writer.add(batch)
+            axes |= {
+                name: (BATCH, SEQUENCE, *[OTHER] * (array.ndim - 2))
+                for name, array in batch.inputs.items()
+                if batch.valid is not None and array.shape[:2] == batch.valid.shape
+            }
             names = batch.inputs if batched is None else batched
             batched = [name for name in names if batch.inputs[name].shape[:1] == (batch.size,)]
-        writer.finish(profiles, Layout(tuple(batched or ())), synthetic=synthetic)
+        writer.finish(profiles, Layout(tuple(batched or ()), axes=axes), synthetic=synthetic)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from enginemill.axes import BATCH, SEQUENCE
 from enginemill.shapes.limits import check_size
 from enginemill.shapes.profile import Profile, Shape
 from enginemill.signature import Array, Arrays, Batch, Signature
@@ -52,7 +53,7 @@ def _reshaped(
         check_size(f"The shape of '{name}'", shape)
     size = shapes[layout.batched[0]][0] if layout.batched else 1
     parts: list[Batch] = []
-    for batch in batches:
+    for batch in _fullest_first(batches, shapes):
         if not layout.batched:
             parts.append(_sample(batch, layout, shapes, values))
         for row in range(min(batch.count, size - len(parts))):
@@ -61,7 +62,20 @@ def _reshaped(
             )
         if len(parts) == size:
             break
-    return join([parts[row % len(parts)] for row in range(size)], layout)
+    batch = join(parts, layout)
+    return batch if len(parts) == size else take_rows(batch, np.arange(size) % len(parts), layout)
+
+
+def _fullest_first(batches: Iterable[Batch], shapes: Mapping[str, Shape]) -> Iterator[Batch]:
+    """Batches with an empty input, such as a decoder's first step, serve only if no other does."""
+    empty = None
+    for batch in batches:
+        if all(array.size or 0 in shapes[name] for name, array in batch.inputs.items()):
+            yield batch
+        else:
+            empty = empty or batch
+    if empty:
+        yield empty
 
 
 def _sample(
@@ -78,11 +92,23 @@ def _sample(
             array = np.array(values[name], array.dtype).reshape(shape)
         for axis, size in enumerate(shape):
             if array.shape[axis] != size:
-                array = array.take(np.arange(size), axis, mode="wrap")
+                array = _repeated(array, axis, size)
         inputs[name] = np.asarray(array, order="C")
-    # With no rows to go by, a mask of another shape says nothing of these inputs.
-    fits = valid is not None and any(array.shape[:2] == valid.shape for array in inputs.values())
-    return Batch(inputs, valid=valid if fits else None)
+    along = [name for name in inputs if set(layout.axes.get(name, ())) >= {BATCH, SEQUENCE}]
+    if valid is None or not along:
+        return Batch(inputs)
+    for axis, meaning in enumerate((BATCH, SEQUENCE)):
+        size = inputs[along[0]].shape[layout.axes[along[0]].index(meaning)]
+        valid = _repeated(valid, axis, size)
+    return Batch(inputs, valid=valid)
+
+
+def _repeated(array: Array, axis: int, size: int) -> Array:
+    """Cropped or repeated along an axis. An empty one has nothing to repeat, and gets zeros."""
+    if not array.size:
+        return np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    # NumPy's own wrapping takes time in proportion to how far past the end an index lies.
+    return np.asarray(array.take(np.arange(size) % array.shape[axis], axis))
 
 
 def _columns(valid: Array, length: int) -> Array:

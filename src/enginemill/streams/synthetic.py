@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from enginemill.shapes.profile import Profile, Shape
-from enginemill.signature import Array, Batch, TensorSpec
+from enginemill.signature import Array, Batch, TensorSpec, batch_size
 from enginemill.streams.rows import Layout
 
 # Sizes between the declared ones are not drawn: many models take only multiples of their stride.
@@ -61,8 +61,7 @@ class Recipe:
             yield shapes, {name: getattr(ends, end) for name, ends in profile.values.items()}
 
     def count(self, profiles: Sequence[Profile], layout: Layout) -> int:
-        lead = self.inputs[0].name
-        return sum((*shapes[lead], 1)[0] for shapes, _ in self.plan(profiles, layout))
+        return sum(batch_size(shapes, layout.axes) for shapes, _ in self.plan(profiles, layout))
 
 
 def synthetic_batches(
@@ -93,7 +92,7 @@ def synthetic_batches(
             else _noise(draws[name], spec, shapes[name], recipe.ranges.get(name))
             for name, spec in specs.items()
         }
-        yield Batch(inputs, valid=valid)
+        yield Batch(inputs, valid=valid, axes=layout.axes)
 
 
 def _noise(
