@@ -99,7 +99,7 @@ def test_a_photo_of_the_right_scale_is_cropped_and_normalized_exactly(folder, he
     Image.fromarray(pixels).save(folder / "a.png")
     image = ImageSettings(shorter_side=35, mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
     found = rows(read(folder.parent, model(floats(None, 24, 24, 3)), folder, image=image))[0]
-    centre = pixels[(height - 24) // 2 :, (width - 24) // 2 :][:24, :24]
+    centre = pixels[round((height - 24) / 2) :, round((width - 24) / 2) :][:24, :24]
     assert np.array_equal(found, np.float32((centre / 255 - image.mean) / image.std))
 
 

@@ -120,26 +120,28 @@ def _fitted(
         scaled = (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
         colour = (settings.fill,) * 3 if image.mode.startswith("RGB") else settings.fill
         box = Image.new(image.mode, size, colour)
-        box.paste(image.resize(scaled, resample), _centred(size, scaled))
+        box.paste(
+            image.resize(scaled, resample), ((size[0] - scaled[0]) // 2, (size[1] - scaled[1]) // 2)
+        )
         return box
     if side:
         scaled = (side * image.width // min(image.size), side * image.height // min(image.size))
     elif size:
-        scale = max(size[0] / image.width, size[1] / image.height)
-        scaled = (round(image.width * scale), round(image.height * scale))
+        # The longer side is rounded down, as by torchvision's Resize.
+        scaled = (
+            max(size[0], size[1] * image.width // image.height),
+            max(size[1], size[0] * image.height // image.width),
+        )
     else:
         return image
     check_size(f"{path}, scaled,", (*scaled, 4))
     if not size:
         return image.resize(scaled, resample)
-    left, top = _centred(scaled, size)
-    if min(left, top) < 0:
+    if scaled[0] < size[0] or scaled[1] < size[1]:
         raise InputError(
             f"data.image.shorter_side is {side}, which leaves {path} too small for a crop of "
             f"{size[0]}x{size[1]}. Raise it."
         )
+    # Half a pixel goes to the even side, as in torchvision's CenterCrop.
+    left, top = round((scaled[0] - size[0]) / 2), round((scaled[1] - size[1]) / 2)
     return image.resize(scaled, resample).crop((left, top, left + size[0], top + size[1]))
-
-
-def _centred(outer: tuple[int, int], inner: tuple[int, int]) -> tuple[int, int]:
-    return (outer[0] - inner[0]) // 2, (outer[1] - inner[1]) // 2
