@@ -1,19 +1,22 @@
 """The `arrays` stream: .npz and .npy files, or a folder of them, read a few rows at a time."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain, groupby, islice
 from pathlib import Path
 
 from enginemill.errors import InputError, name_list
 from enginemill.streams.array_labels import numbered
+from enginemill.streams.array_names import name_pair, one_split
 from enginemill.streams.binding import UNNAMED, bind_names, cut_pieces, label_name, named_inputs
+from enginemill.streams.formats import ARRAYS, mention_unread
 from enginemill.streams.labels import LABEL_NAMES
 from enginemill.streams.reading import Piece, Reading, visible_files
+from enginemill.streams.splits import parse_split
 from enginemill.streams.stored_array import StoredArray, open_arrays
 
-SUFFIXES = (".npz", ".npy")
+_MOST_SPLITS = 4
 _log = logging.getLogger(__name__)
 
 
@@ -24,6 +27,7 @@ def read_arrays(path: Path, reading: Reading) -> Iterator[Piece]:
             arrays: dict[str, StoredArray] = {}
             for name, file in files.items():
                 arrays |= open_arrays(file, name, stack)
+            arrays = name_pair(one_split(arrays, reading, origin), reading, origin)
             names = bind_names(arrays, reading.model, str(origin))
             label = label_name(arrays, names)
             if new := arrays.keys() - {*names.values(), label} - unused:
@@ -44,12 +48,18 @@ def _groups(path: Path, reading: Reading) -> Iterator[tuple[Path, Mapping[str, P
     if not path.is_dir():
         yield path, {UNNAMED: path}
         return
-    found = (file for file in visible_files(path) if file.suffix.lower() in SUFFIXES)
+    mention_unread(
+        path, lambda file: file.suffix.lower() in ARRAYS, "Save samples as .npz or .npy."
+    )
+    found = (file for file in visible_files(path) if file.suffix.lower() in ARRAYS)
     specs = reading.model.specs
     for folder, group in groupby(found, key=lambda file: file.parent):
-        # One more than could go together.
-        files = list(islice(group, len(specs) + 2))
+        # One more than could go together, for each of several splits.
+        files = list(islice(group, _MOST_SPLITS * (len(specs) + 1) + 1))
         stems = {file.stem: file for file in files if file.suffix.lower() == ".npy"}
+        if len(stems) == len(files) and _are_splits(stems, reading):
+            stems = one_split(stems, reading, folder)
+            files = list(stems.values())
         bound = named_inputs(stems, reading.model)
         named = all(spec.name in bound for spec in reading.model.needed)
         label = label_name(stems, bound)
@@ -64,3 +74,14 @@ def _groups(path: Path, reading: Reading) -> Iterator[tuple[Path, Mapping[str, P
             )
         else:
             yield from ((file, {UNNAMED: file}) for file in chain(files, group))
+
+
+def _are_splits(stems: Collection[str], reading: Reading) -> bool:
+    """Whether these are all of a folder's files, named as `x_test` and `y_test` are."""
+    parsed = [parse_split(stem) for stem in stems]
+    rests = {rest for _, rest in parsed}
+    specs = reading.model.specs
+    bound = named_inputs(rests, reading.model)
+    together = label_name(rests, bound) or len(bound) > 1
+    few = len(rests) <= len(specs) + 1 and len(stems) <= _MOST_SPLITS * (len(specs) + 1)
+    return all(split for split, _ in parsed) and few and bool(together)

@@ -85,8 +85,11 @@ class Numbers:
 
     def _lists(self, cells: Array, frame: pd.DataFrame) -> Array:
         def flat(cell: Any) -> list[Any]:
-            nested = isinstance(cell, list | np.ndarray)
-            return [value for item in cell for value in flat(item)] if nested else [cell]
+            if not isinstance(cell, list | np.ndarray):
+                return [cell]
+            if {list, np.ndarray}.isdisjoint(map(type, cell)):
+                return list(cell)
+            return [value for item in cell for value in flat(item)]
 
         try:
             return np.array([flat(line) for line in cells], np.float64)

@@ -1,19 +1,25 @@
 """How a CSV or TSV file is laid out: its separator, where its table starts, and its quoting."""
 
 import csv
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections import Counter, deque
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import IO
 
 from enginemill.errors import InputError
 from enginemill.streams.labels import NUMBER
+from enginemill.streams.text_file import MAX_LINE_CHARACTERS, read_lines
 
 # In this order, because a file that semicolons separate has commas in its numbers.
 _SEPARATORS = ("\t", ";", ",", "|")
+SPACES = " "
+"""Any run of them, which is how `numpy.savetxt` separates numbers."""
+MAX_COLUMNS = 1_000_000
 _HEAD_LINES = 60
+_COMMENT = "# "
+"""What `numpy.savetxt` puts before a header."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +31,6 @@ class Dialect:
     width: int
     quoted: bool = True
     """False where a quotation mark is just a character."""
-    widest: int = 0
-    """The most cells in any row, empty ones at its end included."""
-
-
-def open_text(path: Path) -> IO[str]:
-    return path.open(encoding="utf-8-sig", newline="")
 
 
 def plain(name: str) -> str:
@@ -40,10 +40,12 @@ def plain(name: str) -> str:
 
 def find_header(path: Path, known: Collection[str]) -> Dialect:
     """The layout that the first lines show. A row that has `known` names is the header."""
-    with open_text(path) as file:
-        lines = list(islice(file, _HEAD_LINES))
+    lines = _head(path)
     if any("\0" in line for line in lines):
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, as 'CSV UTF-8').")
+    if spaced := _spaced(lines):
+        return spaced
+    lines = [line.removeprefix(_COMMENT) if line[2:3].isalpha() else line for line in lines]
     # Line by line, so that a stray quotation mark in a title swallows nothing.
     tables = {
         separator: [_trimmed(_cells(line, separator)) for line in lines]
@@ -88,29 +90,86 @@ def find_header(path: Path, known: Collection[str]) -> Dialect:
     return Dialect(separator, above[-1] + 1, tuple(rows[above[-1]]), len(rows[above[-1]]))
 
 
-def check_rows(path: Path, dialect: Dialect) -> Dialect:
-    """Decide the quoting from the whole file, and refuse a row that would be cut or shifted."""
-    quoted = _is_quoted(path, dialect)
-    widest = dialect.width
-    with open_text(path) as file:
-        reader = csv.reader(
-            islice(file, dialect.skip, None),
-            delimiter=dialect.separator,
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-            skipinitialspace=True,
-        )
-        try:
-            for row in reader:
-                widest = max(widest, len(row))
-                if len(row) > dialect.width and len(cells := _trimmed(row)) > dialect.width:
-                    raise csv.Error(f"it has {len(cells)} cells, and the table {dialect.width}")
-        except csv.Error as error:
+def _head(path: Path) -> list[str]:
+    """Few lines, where they are long."""
+    lines, size = [], 0
+    for line in islice(_rows_text(path), _HEAD_LINES):
+        lines.append(line)
+        if (size := size + len(line)) > MAX_LINE_CHARACTERS // 8 and len(lines) > 2:
+            break
+    return lines
+
+
+def _rows_text(path: Path) -> Generator[str, None, None]:
+    """The lines. One with too many cells is refused before it is split, which takes far longer."""
+    for number, line in enumerate(read_lines(path), start=1):
+        if len(line) > MAX_COLUMNS and (
+            max(map(line.count, _SEPARATORS)) >= MAX_COLUMNS
+            or len(line.split(None, MAX_COLUMNS)) > MAX_COLUMNS
+        ):
             raise InputError(
-                f"Line {dialect.skip + reader.line_num} of {path} cannot be read: {error}. Put "
-                f"any cell that holds {dialect.separator!r} or a quotation mark in quotation "
-                "marks, and double those inside it."
-            ) from error
-    return replace(dialect, quoted=quoted, widest=widest)
+                f"Line {number} of {path} is over the limit of {MAX_COLUMNS:,} cells. "
+                "Put one sample on each line, or save large samples as .npz."
+            )
+        yield line
+
+
+def _spaced(lines: list[str]) -> Dialect | None:
+    """Rows of numbers with only spaces between them, below any comments and one line of names."""
+    rows = [line.removeprefix("#").split() for line in lines]
+    data = [at for at, line in enumerate(lines) if rows[at] and not line.startswith("#")]
+    if data and len(rows[data[0]]) > 1 and not any(map(_is_number, rows[data[0]])):
+        del data[0]
+    if not data or any(mark in lines[at] for at in data for mark in _SEPARATORS):
+        return None
+    width = len(rows[data[0]])
+    if width < 2 or not all(_is_number(cell) for at in data for cell in rows[at][:_HEAD_LINES]):
+        return None
+    above = next(filter(None, reversed(rows[: data[0]])), [])
+    header = tuple(above) if len(above) == width else None
+    return Dialect(SPACES, data[0], header, width, quoted=False)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell)) or cell.lstrip("+-") in ("nan", "inf")
+
+
+def read_rows(path: Path, dialect: Dialect) -> Iterator[list[str]]:
+    """Those below the header, empty ones too. One that would be cut or shifted is refused."""
+    lines = islice(_rows_text(path), dialect.skip, None)
+    if dialect.separator == SPACES:
+        for number, row in enumerate(map(str.split, lines), start=dialect.skip + 1):
+            if len(row) not in (0, dialect.width):
+                raise InputError(
+                    f"Line {number} of {path} has {len(row)} cells between spaces, and the table "
+                    f"{dialect.width}. Give every row the same number of values."
+                )
+            yield row
+        return
+    reader = csv.reader(
+        lines,
+        delimiter=dialect.separator,
+        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+    )
+    try:
+        for row in reader:
+            if len(row) > dialect.width and len(cells := _trimmed(row)) > dialect.width:
+                raise csv.Error(f"it has {len(cells)} cells, and the table {dialect.width}")
+            yield row
+    except csv.Error as error:
+        raise InputError(
+            f"Line {dialect.skip + reader.line_num} of {path} cannot be read: {error}. Put "
+            f"any cell that holds {dialect.separator!r} or a quotation mark in quotation "
+            "marks, and double those inside it."
+        ) from error
+
+
+def check_rows(path: Path, dialect: Dialect) -> Dialect:
+    """Decide the quoting from the whole file, and find any faulty row before the first is used."""
+    dialect = replace(dialect, quoted=dialect.quoted and _is_quoted(path, dialect))
+    deque(read_rows(path, dialect), maxlen=0)
+    return dialect
 
 
 def _is_quoted(path: Path, dialect: Dialect) -> bool:
@@ -118,7 +177,7 @@ def _is_quoted(path: Path, dialect: Dialect) -> bool:
     separator = dialect.separator
     record: list[str] = []
 
-    def lines(file: IO[str]) -> Iterator[str]:
+    def lines(file: Iterator[str]) -> Iterator[str]:
         for line in file:
             record.append(line)
             yield line
@@ -127,7 +186,7 @@ def _is_quoted(path: Path, dialect: Dialect) -> bool:
         cells = [cell.strip() for cell in line.split(separator)]
         return len(cells) == dialect.width > 1 and (separator == "\t" or _has_numbers(cells))
 
-    with open_text(path) as file:
+    with closing(_rows_text(path)) as file:
         above = list(islice(file, dialect.skip))
         always = bool(dialect.header) and '"' in above[-1]
         try:

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from enginemill.errors import InputError, name_list
+from enginemill.streams.formats import IMAGES, mention_unread, suffix_of
 from enginemill.streams.labels import Labeller
 from enginemill.streams.ordering import sorted_on_disk
 from enginemill.streams.pixels import ImageInput, read_image
-from enginemill.streams.reading import IMAGE_SUFFIXES, Piece, Reading, visible_files
+from enginemill.streams.reading import Piece, Reading, visible_files
 
-_UNREADABLE = (".heic", ".heif", ".dng", ".cr2", ".nef", ".dcm", ".jxl")
 _log = logging.getLogger(__name__)
 
 Labelled = tuple[Path, float | None]
@@ -45,19 +45,19 @@ def list_images(path: Path, reading: Reading) -> Iterator[Labelled]:
         yield from [(path, None)] if _is_image(path) else _listed(path, reading)
         return
     firsts: dict[str, Path] = {}
-    skipped, lists = [], []
+    lists = []
     for file in visible_files(path):
-        suffix = file.suffix.lower()
         if _is_image(file):
             firsts.setdefault(_subfolder(file, path), file)
-        elif suffix in _UNREADABLE:
-            skipped.append(file.name)
-        elif suffix in (".csv", ".tsv") and file.parent == path:
+        elif suffix_of(file) in (".csv", ".tsv") and file.parent == path:
             lists.append(file)
-    if skipped:
-        _log.warning("Passed over %s in %s. Convert them to PNG or JPEG.", name_list(skipped), path)
+    mention_unread(
+        path,
+        lambda file: _is_image(file) or file in lists,
+        "If they are images, convert them to PNG or JPEG, with that suffix.",
+    )
 
-    lists = [file for file in lists if file.stem.lower() == "labels"] or lists
+    lists = [file for file in lists if file.name.lower().startswith("labels.")] or lists
     if len(lists) > 1:
         raise InputError(
             f"{path} holds {name_list(file.name for file in lists)}. Set {reading.key}.path "
@@ -74,7 +74,7 @@ def list_images(path: Path, reading: Reading) -> Iterator[Labelled]:
 
 
 def _is_image(file: Path) -> bool:
-    return file.suffix.lower() in IMAGE_SUFFIXES
+    return file.suffix.lower() in IMAGES
 
 
 def _images(folder: Path) -> Iterator[Path]:
@@ -114,9 +114,9 @@ def _class_numbers(folder: Path, firsts: dict[str, Path], reading: Reading) -> d
 
 
 def _listed(path: Path, reading: Reading) -> Iterator[Labelled]:
-    from enginemill.streams.tables import FILE_COLUMNS, known_columns, open_table
+    from enginemill.streams.tables import FILE_COLUMNS, open_table
 
-    table = open_table(path, known_columns(reading, FILE_COLUMNS))
+    table = open_table(path, reading, FILE_COLUMNS)
     label = table.label_column(reading)
     column = table.find([*reading.settings.columns[:1], *FILE_COLUMNS])
     if len(table.columns) == 2 and not table.has_header:

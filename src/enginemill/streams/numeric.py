@@ -1,4 +1,4 @@
-"""The `table` stream: a sample in each row of a CSV, Parquet or JSON Lines table of numbers."""
+"""The `table` stream: a sample in each row of a CSV, Parquet or JSON table of numbers."""
 
 import logging
 import math
@@ -12,16 +12,17 @@ from enginemill.signature import Array, TensorSpec
 from enginemill.streams.cells import Numbers
 from enginemill.streams.delimited import plain
 from enginemill.streams.reading import Piece, Reading
-from enginemill.streams.tables import Table, known_columns, open_table
+from enginemill.streams.tables import Table, open_table
 
 _ROW_NAMES = ("", "id", "idx", "index", "unnamed:_0")
 _SUMMARIES = ("total", "totals", "grand_total", "sum", "average", "mean")
+_VALUE_START = re.compile(r"\W*(\d|true$|false$)", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
 
 def read_numeric(path: Path, reading: Reading) -> Iterator[Piece]:
     model = reading.model
-    table = open_table(path, known_columns(reading, [_name(spec) for spec in model.needed]))
+    table = open_table(path, reading, [_name(spec) for spec in model.needed])
     label = table.label_column(reading)
     columns = _input_columns(table, label, reading)
     if label is None and reading.split == "evaluation" and reading.settings.label_column is None:
@@ -76,19 +77,14 @@ def _input_columns(table: Table, label: int | None, reading: Reading) -> dict[st
     free = [at for at in range(len(table.columns)) if at != label]
     if not chosen:
         chosen = _features(table, free)
-    named = {
-        spec.name: [
-            at
-            for at in (chosen if reading.settings.columns else free)
-            if re.fullmatch(
-                rf"{re.escape(_name(spec))}(:0)?([_.\[]?\d+\]?)?", plain(table.columns[at])
-            )
-        ]
-        for spec in specs
-    }
+    named = {}
+    for spec in specs:
+        pattern = re.compile(rf"{re.escape(_name(spec))}(:0)?([_.\[]?\d+\]?)?")
+        among = chosen if reading.settings.columns else free
+        named[spec.name] = [at for at in among if pattern.fullmatch(table.plain_columns[at])]
     if len(specs) == 1:
         own = named[specs[0].name]
-        alone = len(own) == 1 and plain(table.columns[own[0]]) == _name(specs[0])
+        alone = len(own) == 1 and table.plain_columns[own[0]] == _name(specs[0])
         width = math.prod(_sample_shape(specs[0], reading))
         by_name = len(chosen) != width and (alone or len(own) == width)
         named = {specs[0].name: own if by_name else chosen}
@@ -100,7 +96,7 @@ def _input_columns(table: Table, label: int | None, reading: Reading) -> dict[st
     if table.has_header and not reading.settings.columns:
         for found in named.values():
             _check_numbering([table.columns[at] for at in found], table)
-    order = [plain(table.columns[at]) for found in named.values() for at in found]
+    order = [table.plain_columns[at] for found in named.values() for at in found]
     earlier = reading.model.features
     if table.has_header and earlier != order and sorted(earlier) == sorted(order):
         raise InputError(
@@ -125,17 +121,16 @@ def _check_numbering(names: list[str], table: Table) -> None:
 
 def _features(table: Table, columns: list[int]) -> list[int]:
     """The columns that are not rows' names or remarks."""
-    columns = [at for at in columns if plain(table.columns[at]) not in _ROW_NAMES]
+    columns = [at for at in columns if table.plain_columns[at] not in _ROW_NAMES]
     head = next(table.chunks(), None)
     if head is None:
         raise InputError(f"{table.path} holds no samples.")
 
     def is_remark(cell: object) -> bool:
-        return isinstance(cell, str) and not re.search(
-            r"^\W*(\d|true$|false$)", cell, re.IGNORECASE
-        )
+        return isinstance(cell, str) and not _VALUE_START.match(cell)
 
-    return [at for at in columns if not all(map(is_remark, head[at]))]
+    cells = head.to_numpy().T
+    return [at for at in columns if not all(map(is_remark, cells[at]))]
 
 
 def _shaped(values: Array, spec: TensorSpec, table: Table, reading: Reading) -> Array:

@@ -5,13 +5,11 @@ from pathlib import Path
 
 from enginemill.config.data import SYNTHETIC_STREAMS
 from enginemill.errors import InputError
-from enginemill.streams import arrays
+from enginemill.streams import arrays, formats
 from enginemill.streams.generator import read_generator
-from enginemill.streams.reading import IMAGE_SUFFIXES, Piece, Reading, visible_files
+from enginemill.streams.reading import Piece, Reading, visible_files
 from enginemill.streams.roles import takes_tokens
 from enginemill.streams.usercode import split_reference
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".pq")
 
 
 def choose_stream(reading: Reading) -> str:
@@ -28,35 +26,38 @@ def choose_stream(reading: Reading) -> str:
     path, function = split_reference(source.path)
     if not path.exists():
         raise InputError(f"{reading.key}.path names {path}, which does not exist. Correct it.")
-    suffix = path.suffix.lower()
+    suffix = formats.suffix_of(path)
     if source.stream != "auto":
         return source.stream
     if path.is_dir():
         suffixes = {file.suffix.lower() for file in visible_files(path)}
-        has_arrays, has_images = suffixes & set(arrays.SUFFIXES), suffixes & set(IMAGE_SUFFIXES)
+        has_arrays, has_images = suffixes & set(formats.ARRAYS), suffixes & set(formats.IMAGES)
         if has_arrays and has_images:
             raise InputError(
                 f"{path} holds both arrays and images. Set {reading.key}.stream to the one to read."
             )
         if has_arrays or has_images:
             return "arrays" if has_arrays else "images"
-        raise InputError(
-            f"{path} holds no .npz, .npy or image files. Set {reading.key}.path to a folder that "
-            "does, or to one file."
-        )
+        if not suffixes & set(formats.PARQUET):
+            raise InputError(
+                f"{path} holds no .npz, .npy, image or Parquet files. Set {reading.key}.path to a "
+                "folder that does, or to one file."
+            )
+        suffix = ".parquet"
     if function or suffix == ".py":
         return "generator"
-    if suffix in arrays.SUFFIXES:
+    if suffix in formats.ARRAYS:
         return "arrays"
-    if suffix in IMAGE_SUFFIXES:
+    if suffix in formats.IMAGES:
         return "images"
-    if suffix in TABLE_SUFFIXES:
+    if suffix in (*formats.TEXT_TABLES, *formats.PARQUET):
         from enginemill.streams.tables import kind_of_table
 
         return kind_of_table(path, reading)
     raise InputError(
         f"{path} is no kind of data that enginemill reads. Give .npz or .npy arrays, a folder of "
-        "images, a .txt, .csv, .tsv, .jsonl or .parquet file, or a generator as file.py:function."
+        "images, a .txt, .csv, .tsv, .json, .jsonl or .parquet file, or a generator as "
+        "file.py:function."
     )
 
 

@@ -1,19 +1,21 @@
-"""CSV, TSV, JSON Lines and Parquet files, as named columns that are read in chunks."""
+"""CSV, TSV, JSON and Parquet files, as named columns that are read in chunks."""
 
-import csv
-import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from enginemill.errors import InputError, name_list
-from enginemill.streams.delimited import check_rows, find_header, open_text, plain
+from enginemill.streams.delimited import MAX_COLUMNS, check_rows, find_header, plain, read_rows
+from enginemill.streams.formats import IMAGES, JSON, PARQUET, suffix_of
+from enginemill.streams.json_records import json_records
 from enginemill.streams.labels import LABEL_NAMES, Labeller
-from enginemill.streams.reading import IMAGE_SUFFIXES, Reading, file_errors
+from enginemill.streams.reading import Reading
 from enginemill.streams.roles import takes_tokens
 
 FILE_COLUMNS = (
@@ -33,10 +35,15 @@ class Table:
     """Frames whose columns are positions and whose index is the row's number in the file."""
     separator: str | None = None
 
+    @cached_property
+    def plain_columns(self) -> list[str]:
+        return list(map(plain, self.columns))
+
     def find(self, names: Collection[str]) -> int | None:
         """The position of the first of these names that the table has, in any letter case."""
         for name in names:
-            found = [at for at, column in enumerate(self.columns) if plain(column) == plain(name)]
+            wanted = plain(name)
+            found = [at for at, column in enumerate(self.plain_columns) if column == wanted]
             if len(found) > 1:
                 found = [at for at in found if self.columns[at] == name] or found
             if len(found) > 1:
@@ -72,7 +79,7 @@ class Table:
         return Labeller(reading, str(self.path), everything)
 
 
-def known_columns(reading: Reading, own: Collection[str]) -> set[str]:
+def _known_columns(reading: Reading, own: Collection[str]) -> set[str]:
     settings = reading.settings
     names = (*own, *LABEL_NAMES, *settings.columns, settings.label_column or "")
     return {plain(name) for name in names if name and not name.isdigit()}
@@ -83,82 +90,63 @@ def kind_of_table(path: Path, reading: Reading) -> str:
     model = reading.model
     if takes_tokens(model.specs, model.roles) or reading.settings.tokenizer:
         return "text"
-    if len(model.needed) == 1 and len(model.needed[0].shape or ()) >= 3:
-        table = open_table(path, known_columns(reading, FILE_COLUMNS))
+    if path.is_file() and len(model.needed) == 1 and len(model.needed[0].shape or ()) >= 3:
+        table = open_table(path, reading, FILE_COLUMNS)
         column = table.find(FILE_COLUMNS)
         for frame in islice(table.chunks(), 1):
             first = frame.iloc[0][column or 0]
-            if isinstance(first, str) and (
-                column is not None or first.lower().endswith(IMAGE_SUFFIXES)
-            ):
+            if isinstance(first, str) and (column is not None or first.lower().endswith(IMAGES)):
                 return "images"
     return "table"
 
 
-def open_table(path: Path, known: Collection[str]) -> Table:
-    suffix = path.suffix.lower()
-    with file_errors(path):
-        if suffix in (".parquet", ".pq"):
-            return _parquet(path)
-        if suffix in (".jsonl", ".ndjson", ".json"):
-            return _json_lines(path)
-        return _delimited(path, known)
+def open_table(path: Path, reading: Reading, own_columns: Collection[str]) -> Table:
+    """`own_columns` are the names that this reader looks for, by which a header is known."""
+    if path.is_dir():
+        from enginemill.streams.parquet_folder import ParquetFolder
+
+        folder = ParquetFolder(path, reading)
+        return Table(path, folder.columns, True, folder.chunks)
+    if suffix_of(path) in PARQUET:
+        return _parquet(path)
+    if suffix_of(path) in JSON:
+        return _json(path)
+    return _delimited(path, _known_columns(reading, own_columns))
 
 
 def _delimited(path: Path, known: Collection[str]) -> Table:
     dialect = check_rows(path, find_header(path, known))
 
     def chunks() -> Iterator[pd.DataFrame]:
-        with file_errors(path), open_text(path) as file:
-            for _ in range(dialect.skip):
-                file.readline()
-            frames = pd.read_csv(
-                file,
-                sep=dialect.separator,
-                header=None,
-                names=range(dialect.widest),
-                index_col=False,
-                dtype=object,
-                na_filter=False,
-                quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                chunksize=max(min(_CHUNK_CELLS // dialect.widest, 4096), 1),
-            )
-            for frame in frames:
-                frame.index += dialect.skip + 1
-                used = [any(map(str.strip, row)) for row in frame.to_numpy()]
-                if any(used):
-                    yield frame[used]
+        # Not pandas.read_csv, which spends far more on each column than on each cell.
+        rows = enumerate(read_rows(path, dialect), start=dialect.skip + 1)
+        used = ((number, row) for number, row in rows if any(map(str.strip, row)))
+        width = dialect.width
+        while chunk := dict(islice(used, max(min(_CHUNK_CELLS // width, 4096), 1))):
+            cells = [row[:width] + [""] * (width - len(row)) for row in chunk.values()]
+            yield pd.DataFrame(np.array(cells, object), index=list(chunk), dtype=object)
 
     numbers = [str(number + 1) for number in range(dialect.width)]
     return Table(path, dialect.header or numbers, bool(dialect.header), chunks, dialect.separator)
 
 
-def _json_lines(path: Path) -> Table:
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        with file_errors(path), open_text(path) as file:
-            for number, line in enumerate(file, start=1):
-                if not line.strip():
-                    continue
-                try:
-                    record = json.loads(line)
-                    if not isinstance(record, dict | str):
-                        raise ValueError("it is not an object")
-                except (ValueError, RecursionError) as error:
-                    raise InputError(
-                        f"Line {number} of {path} is not JSON Lines: {error}. "
-                        'Give one object on each line, such as {"text": "...", "label": 1}.'
-                    ) from error
-                yield number, record if isinstance(record, dict) else {"text": record}
-
-    columns = list({plain(key): key for _, record in records() for key in record}.values())
+def _json(path: Path) -> Table:
+    records = json_records(path)
+    keys: dict[str, None] = {}
+    for _, record in records():
+        keys |= dict.fromkeys(record)
+        if len(keys) > MAX_COLUMNS:
+            raise InputError(
+                f"{path} is over the limit of {MAX_COLUMNS:,} different keys. Give every record "
+                "the same keys, with a sample's numbers in a list."
+            )
+    columns = list({plain(key): key for key in keys}.values())
     if not columns:
         raise InputError(f"{path} holds no samples.")
 
     def chunks() -> Iterator[pd.DataFrame]:
         rest = records()
-        while chunk := dict(islice(rest, 256)):
+        while chunk := dict(islice(rest, max(min(_CHUNK_CELLS // len(columns), 256), 1))):
             rows = [{plain(key): value for key, value in row.items()} for row in chunk.values()]
             cells = [[row.get(plain(column)) for column in columns] for row in rows]
             yield pd.DataFrame(cells, index=list(chunk), dtype=object)

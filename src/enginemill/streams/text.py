@@ -9,12 +9,14 @@ import numpy as np
 
 from enginemill.errors import InputError, name_list
 from enginemill.signature import Array
-from enginemill.streams.delimited import open_text, plain
+from enginemill.streams.delimited import plain
+from enginemill.streams.formats import suffix_of
 from enginemill.streams.labels import NUMBER
-from enginemill.streams.reading import Piece, Reading, file_errors
+from enginemill.streams.reading import Piece, Reading
 from enginemill.streams.roles import require_roles
 from enginemill.streams.rows import padded_length
-from enginemill.streams.tables import Table, known_columns, open_table
+from enginemill.streams.tables import Table, open_table
+from enginemill.streams.text_file import read_lines
 from enginemill.streams.tokenizer import load_tokenizer
 
 _COLUMNS = (
@@ -80,17 +82,15 @@ def read_text(path: Path, reading: Reading) -> Iterator[Piece]:
 
 
 def _samples(path: Path, reading: Reading) -> Iterator[Sample]:
-    if path.suffix.lower() == ".txt":
-        with file_errors(path), open_text(path) as file:
-            head = list(islice(filter(str.strip, file), 60))
-            if any("\0" in line for line in head):
-                raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-            # Excel saves its tab-separated tables as .txt.
-            if 2 * sum("\t" in line.strip() for line in head) <= len(head):
-                file.seek(0)
-                yield from (([line.strip()], None) for line in file if line.strip())
-                return
-    table = open_table(path, known_columns(reading, [name for names in _COLUMNS for name in names]))
+    if suffix_of(path) == ".txt":
+        head = list(islice(filter(str.strip, read_lines(path)), 60))
+        if any("\0" in line for line in head):
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+        # Excel saves its tab-separated tables as .txt.
+        if 2 * sum("\t" in line.strip() for line in head) <= len(head):
+            yield from (([line.strip()], None) for line in read_lines(path) if line.strip())
+            return
+    table = open_table(path, reading, [name for names in _COLUMNS for name in names])
     columns, label = _text_columns(table, reading)
     labeller = table.labeller(label, reading)
     for frame in table.chunks():
