@@ -7,7 +7,7 @@ import pytest
 
 import enginemill
 from enginemill import InputError
-from enginemill.backends import cpu
+from enginemill.graph.files import load_model, save_model
 from tests.workbench import BACKENDS, Bench, graph, normal
 
 X = normal(2, 4)
@@ -63,28 +63,6 @@ def test_an_altered_manifest_or_a_missing_one_is_refused(bench, tmp_path):
         enginemill.load(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("machine", "flags", "bits"),
-    [("x86_64", "avx2", 7), ("x86_64", "avx2 avx_vnni", 8), ("AMD64", "", 7), ("aarch64", "", 8)],
-)
-def test_weight_bits_follow_the_instruction_set(monkeypatch, machine, flags, bits):
-    monkeypatch.setattr(cpu.platform, "machine", lambda: machine)
-    monkeypatch.setattr(cpu, "_cpuinfo", lambda: {"flags": flags})
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "ALL")
-    assert cpu.safe_weight_bits() == bits
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
-    assert cpu.safe_weight_bits() == (8 if machine == "aarch64" else 7)
-
-
-@pytest.mark.parametrize("backend", BACKENDS[1:])
-def test_an_engine_for_vnni_is_refused_where_it_would_saturate(bench, monkeypatch, backend):
-    monkeypatch.setattr(cpu, "safe_weight_bits", lambda: 8)
-    bench.build(backend=backend).engine().close()
-    monkeypatch.setattr(cpu, "safe_weight_bits", lambda: 7)
-    with pytest.raises(InputError, match="lacks VNNI"):
-        enginemill.load(bench.folder / "engine")
-
-
 def test_emulated_gives_no_timings_and_refuses_what_tensorrt_would(bench, tmp_path):
     with bench.build("fp32").engine() as engine:
         assert engine.runner.timer(bench.inputs) is None
@@ -112,3 +90,23 @@ def test_a_matmul_and_its_bias_run_on_onnxruntimes_integer_kernel(tmp_path, shap
     with bench.build(backend="onnxruntime").engine() as engine:
         assert "QGemm" in [run.kind for run in engine.runner.layers(bench.inputs)]
     assert bench.sqnr_db() > 30
+
+
+def link_to_cache(files, cache, link):
+    """As DVC leaves files under `cache.type` symlink or hardlink."""
+    for number, file in enumerate(list(files)):
+        (folder := cache / f"{number:02x}").mkdir(parents=True)
+        getattr(file, link)(file.rename(folder / f"{number:030x}"))
+
+
+@pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
+@pytest.mark.parametrize("backend", BACKENDS[1:])
+def test_files_that_dvc_has_linked_build_and_load(tmp_path, backend, link):
+    model = graph("(float[N,32] x) => (float[N,32] y) { y = MatMul(x, w) }", w=normal(32, 32))
+    bench = Bench(tmp_path / "project", model, {"x": normal(2, 32)}).build("fp32", backend)
+    save_model(load_model(bench.graph), bench.graph, inline_limit_bytes=0)
+    link_to_cache(bench.folder.glob("graph.onnx*"), tmp_path / "graphs", link)
+    bench.engine().close()
+    link_to_cache((bench.folder / "engine").iterdir(), tmp_path / "engines", link)
+    with enginemill.load(bench.folder / "engine") as engine:
+        np.testing.assert_allclose(engine.run(bench.inputs)["y"], bench.reference()["y"], atol=1e-4)

@@ -6,21 +6,12 @@ import pytest
 
 from enginemill import InputError
 from enginemill.backends import openvino, runtime_check
-from enginemill.backends.engine import build_engine
 from enginemill.backends.onnxruntime import OnnxRuntimeBackend
-from enginemill.backends.protocol import BuildRequest
 from enginemill.backends.registry import get_backend
-from enginemill.backends.runtime_check import check_runtime
-from enginemill.shapes.profile import Profile, ShapeRange
+from tests.backends.checking import checked
 from tests.workbench import BACKENDS, PLAIN, Bench, graph, normal
 
 ROWS = "float[N,16]"
-
-
-def checked(bench, backend=None):
-    shapes = {name: ShapeRange(*[array.shape] * 3) for name, array in bench.inputs.items()}
-    request = BuildRequest(bench.graph, bench.precision, bench.signature, [Profile(shapes)])
-    return build_engine(backend or bench.backend, request, bench.folder / "engine", check_runtime)
 
 
 class Misreading(OnnxRuntimeBackend):

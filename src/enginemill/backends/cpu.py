@@ -15,6 +15,11 @@ from enginemill.signature import Batch
 RUNTIMES = {"onnxruntime": "ONNX Runtime", "emulated": "ONNX Runtime", "openvino": "OpenVINO"}
 """What runs the engines of each CPU backend."""
 
+_INTEGER_OPERATORS = {
+    *("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"),
+    *("DynamicQuantizeLinear", "QuantizeLinear"),
+}
+
 
 @cache
 def _cpuinfo() -> dict[str, str]:
@@ -50,9 +55,18 @@ def environment(runtime: str, version: str) -> Environment:
     return Environment(processor_name(), {runtime: version}, {"weight_bits": safe_weight_bits()})
 
 
+def integer_kernels(graph: Path) -> dict[str, bool]:
+    """For the manifest: a source that came quantized has them at any precision."""
+    from enginemill.graph.files import load_model
+
+    kinds = {node.op_type for node in load_model(graph).graph.all_nodes()}
+    return {"integer_kernels": bool(kinds & _INTEGER_OPERATORS)}
+
+
 def check_weight_bits(manifest: Manifest) -> None:
     built = manifest.environment.capabilities["weight_bits"]
-    if manifest.precision in ("int8", "mixed") and built > safe_weight_bits():
+    integer = manifest.precision in ("int8", "mixed") or manifest.details.get("integer_kernels")
+    if integer and built > safe_weight_bits():
         raise InputError(
             f"This engine has 8-bit weights, for {manifest.environment.device}. This CPU lacks "
             "VNNI, so its INT8 kernels would saturate and give wrong results. Build it again here."

@@ -104,7 +104,7 @@ class OnnxRuntimeBackend(cpu.NoCalibrator):
         cpu.refuse_plugins(request, self.name)
         graph = copy_model(request.graph, folder)
         OnnxRuntimeRunner(graph, request.settings.threads).close()
-        return {"graph": graph.name}
+        return {"graph": graph.name, **cpu.integer_kernels(graph)}
 
     def check(self, manifest: Manifest) -> None:
         cpu.check_weight_bits(manifest)

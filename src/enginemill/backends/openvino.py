@@ -184,7 +184,7 @@ class OpenVinoBackend(cpu.NoCalibrator):
             _tune(model)
             ov.save_model(model, folder / _MODEL, compress_to_fp16=False)
         OpenVinoRunner(folder / _MODEL, request.signature, request.settings.threads).close()
-        return {}
+        return cpu.integer_kernels(request.graph)
 
     def check(self, manifest: Manifest) -> None:
         _installed_version()
