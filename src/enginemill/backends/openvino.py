@@ -14,6 +14,7 @@ from enginemill.backends.manifest import Environment, Manifest
 from enginemill.backends.protocol import BuildRequest, LayerRun, Timing
 from enginemill.config.build import BuildSettings
 from enginemill.errors import InputError
+from enginemill.graph.links import without_links
 from enginemill.precision.target import Target
 from enginemill.signature import Array, Arrays, Signature
 
@@ -169,9 +170,10 @@ class OpenVinoBackend(cpu.NoCalibrator):
         import openvino as ov
 
         cpu.refuse_plugins(request, self.name)
-        _refuse_misread_nodes(request.graph)
-        with _explained("read the graph"):
-            model = ov.Core().read_model(request.graph)
+        with without_links(request.graph) as graph, _explained("read the graph"):
+            _refuse_misread_nodes(graph)
+            details = cpu.integer_kernels(graph)
+            model = ov.Core().read_model(graph)
             names = [spec.name for spec in request.signature.inputs]
             shapes = {}
             for index, name in enumerate(names):
@@ -184,7 +186,7 @@ class OpenVinoBackend(cpu.NoCalibrator):
             _tune(model)
             ov.save_model(model, folder / _MODEL, compress_to_fp16=False)
         OpenVinoRunner(folder / _MODEL, request.signature, request.settings.threads).close()
-        return cpu.integer_kernels(request.graph)
+        return details
 
     def check(self, manifest: Manifest) -> None:
         _installed_version()

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import onnxruntime as ort
 
 from enginemill.errors import InputError
+from enginemill.graph.links import without_links
 from enginemill.signature import Array, Arrays
 
 
@@ -54,9 +55,12 @@ def _explained(action: str, fix: str) -> Iterator[None]:
 
 class CpuSession:
     def __init__(self, model: Path | bytes, options: ort.SessionOptions) -> None:
-        with _explained("load the graph", "Replace the operator it names, or use another backend."):
+        with (
+            without_links(model) if isinstance(model, Path) else nullcontext(model) as readable,
+            _explained("load the graph", "Replace the operator it names, or use another backend."),
+        ):
             self.session = ort.InferenceSession(
-                model, options, ["CPUExecutionProvider"], enable_fallback=False
+                readable, options, ["CPUExecutionProvider"], enable_fallback=False
             )
         self._outputs = [output.name for output in self.session.get_outputs()]
 
