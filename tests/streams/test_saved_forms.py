@@ -174,3 +174,22 @@ def test_the_crop_is_torchvisions(size, shorter_side, scaled, corner):
     left, top = corner
     whole = np.asarray(image.resize(scaled, Image.Resampling.BILINEAR))
     np.testing.assert_array_equal(pixels, whole[top : top + 8, left : left + 8])
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_files_that_dvc_has_linked_from_its_cache(link):
+    np.savez("t.npz", X, Y)
+    FRAME.to_csv("t.csv.gz", index=False)
+    parts("folder")
+    Path("photos").mkdir()
+    Image.new("RGB", (4, 4)).save("photos/a.png")
+    Path("photos/labels.csv").write_text("file,label\na.png,2\n")
+    files = [path for path in Path().rglob("*") if path.is_file()]
+    Path("cache").mkdir()
+    for number, file in enumerate(files):
+        stored = file.rename(f"cache/{number}").absolute()
+        stored.chmod(0o444)
+        link(file, stored)
+    for name in ("t.npz", "t.csv.gz", "folder"):
+        assert labels(samples_of(name)) == Y.tolist()
+    assert labels(samples_of("photos", model(floats(None, 3, 4, 4)))) == [2]

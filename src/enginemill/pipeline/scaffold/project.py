@@ -143,7 +143,9 @@ def _new_model(request: ModelRequest, layout: Layout, conf: Path) -> NewModel:
     if not _holds(_config_file(layout), model.config):
         _refuse_name(layout, [_config_file(layout)])
     # Files that their owner has put in place stay where they are.
-    if not request.source.resolve().is_relative_to(layout.own_files):
+    # DVC may have made the model itself a link into its cache.
+    places = (request.source.resolve(), request.source.parent.resolve())
+    if not any(place.is_relative_to(layout.own_files) for place in places):
         copies = model.files.copies()
         found = {path for path in layout.own_files.rglob("*") if not path.is_dir()}
         found = {path for path in found if not path.match(".*.partial")}
