@@ -16,7 +16,7 @@ def needs_tensorflow():
 
 
 def test_every_case_passes_on_every_cpu_backend(capsys):
-    backends = [name for name in installed_backends() if name != "tensorrt"]
+    backends = [name for name in installed_backends() if not name.startswith("tensorrt")]
     status = main(["conformance", "--backend", ",".join(backends)])
     printed = capsys.readouterr().out
     assert status == 0, printed

@@ -16,6 +16,7 @@ from enginemill.pipeline.conformance import (
     Result,
     run_conformance,
 )
+from enginemill.report.cells import NOT_RUN
 
 _CELLS = {PASSED: "ok", FAILED: "FAIL", UNCHANGED: "-"}
 _NAME_WIDTH, _CELL_WIDTH = 18, 5
@@ -57,6 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
             passed, failed, unchanged = (counts[backend, precision, key] for key in _CELLS)
             apart = f", {unchanged} with nothing to run at {precision} (-)" if unchanged else ""
             print(f"{backend} {precision}: {passed} passed, {failed} failed{apart}")
+    for backend in dict.fromkeys(result.backend for result in results if result.predicted):
+        print(f"{backend}: {NOT_RUN}.")
     failures = [result for result in results if result.verdict == FAILED]
     for result in failures:
         print(f"\n{result.case} on {result.backend} at {result.precision}: {result.problem}")

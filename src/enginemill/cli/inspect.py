@@ -116,14 +116,18 @@ def _model(path: Path, spec: str | None, settings: Settings) -> dict[str, Any]:
     from enginemill.graph.interface import model_signature
     from enginemill.graph.layers import describe_layers
     from enginemill.graph.preflight import preflight
+    from enginemill.precision.tensorrt_repairs.nodes import repair_for_tensorrt
 
     model = _read_model(replace(settings.model, path=str(path)))
     signature, tensorrt = model_signature(model), settings.build.tensorrt
+    layers = describe_layers(model, _table_shapes(signature, spec))
+    # Preflight is about the graph that TensorRT would get, in which conversion mends some things.
+    repair_for_tensorrt(model)
     findings = preflight(model, tensorrt.version, allow_plugins=bool(tensorrt.plugins))
     return {
         "opset": model.opset_imports[""],
         **asdict(signature),
-        **describe_layers(model, _table_shapes(signature, spec)),
+        **layers,
         "preflight": {"tensorrt": tensorrt.version, "findings": list(map(asdict, findings))},
     }
 

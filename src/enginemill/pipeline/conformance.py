@@ -2,11 +2,13 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from enginemill.backends.registry import get_backend
 from enginemill.config.budget import BudgetSettings, Limits
+from enginemill.config.calibration import CalibrationSettings
 from enginemill.config.data import DataSettings, SourceSettings
 from enginemill.config.model import ModelSettings
 from enginemill.config.settings import Settings
@@ -24,6 +26,8 @@ _SETTINGS = Settings(
         calibration=SourceSettings(stream="random", batches=16),
         evaluation=SourceSettings(stream="random", batches=16),
     ),
+    # The cases are tiny, and would otherwise be left in float.
+    calibration=CalibrationSettings(small_layers=True),
     budget=BudgetSettings(fp32=Limits(atol=1e-3, rtol=0.0)),
 )
 
@@ -37,6 +41,8 @@ class Result:
     """UNCHANGED is for a correct engine that has nothing at this precision: it is not a pass."""
     problem: str = ""
     crashed: bool = False
+    predicted: bool = False
+    """The engine was built and could not be run here, so its accuracy is a prediction."""
 
 
 def run_conformance(
@@ -52,8 +58,10 @@ def run_conformance(
         if name not in CASES:
             raise InputError(f"There is no case '{name}'. {nearest_names(name, CASES)}")
     variants = [(backend, precision) for backend in backends for precision in precisions]
-    # TensorFlow stays in this process, and the runtimes in one whose crash is just a failed case.
-    with tempfile.TemporaryDirectory(prefix="enginemill-") as scratch, Worker() as worker:
+    # TensorFlow stays in this process, and each runtime in one whose crash is just a failed case.
+    with tempfile.TemporaryDirectory(prefix="enginemill-") as scratch, ExitStack() as stack:
+        # A process can load only one of TensorRT and TensorRT for RTX.
+        workers = {backend: stack.enter_context(Worker()) for backend in backends}
         for name in names or CASES:
             model, source = Layout(Path(scratch), name), Path(scratch, f"{name}.pb")
             write_case(CASES[name], source)
@@ -65,7 +73,9 @@ def run_conformance(
                 yield [Result(name, *variant, FAILED, str(error)) for variant in variants]
                 continue
             yield [
-                _judge(worker, model, replace(settings, backend=backend, precision=precision))
+                _judge(
+                    workers[backend], model, replace(settings, backend=backend, precision=precision)
+                )
                 for backend, precision in variants
             ]
 
@@ -80,6 +90,7 @@ def _judge(worker: Worker, model: Layout, settings: Settings) -> Result:
     except (InputError, StageError) as error:
         return replace(result, problem=str(error), crashed=isinstance(error, StageError))
     accuracy, conversion = read_json(layout.accuracy), read_json(layout.conversion)
+    result = replace(result, predicted=bool(accuracy.get("predicted")))
     if not accuracy["passed"]:
         missed = (check["check"] for check in accuracy["checks"] if not check["passed"])
         return replace(result, problem="; ".join(missed))
