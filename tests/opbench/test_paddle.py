@@ -174,6 +174,8 @@ DEFINITIONS = {
     "leaky_relu": lambda x: np.where(x > 0, x, 0.02 * x),
     "logsigmoid": lambda x: np.log(sigmoid(x)),
     "mish": lambda x: x * np.tanh(softplus(x)),
+    "mish threshold: 20": lambda x: x * np.tanh(softplus(x)),
+    "mish threshold: 0.5": lambda x: x * np.tanh(np.where(x > 0.5, x, softplus(x))),
     "pow factor: 3": lambda x: x**3,
     "relu": lambda x: x.clip(0),
     "relu6": lambda x: x.clip(0, 6),

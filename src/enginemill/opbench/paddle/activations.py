@@ -17,14 +17,13 @@ _DIRECT: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {
     "hard_shrink": ("Shrink", {"lambd": ("threshold", 0.5)}),
     "hard_sigmoid": ("HardSigmoid", {"alpha": ("slope", 0.2), "beta": ("offset", 0.5)}),
     "leaky_relu": ("LeakyRelu", {"alpha": ("alpha", 0.02)}),
-    "mish": ("Mish", {}),
     "selu": ("Selu", {"alpha": ("alpha", 1.6732632), "gamma": ("scale", 1.050701)}),
     "softshrink": ("Shrink", {"lambd": ("lambda", 0.5), "bias": ("lambda", 0.5)}),
     "thresholded_relu": ("ThresholdedRelu", {"alpha": ("threshold", 1.0)}),
 }
 _COMPOSED = (
-    *("brelu", "gelu", "hard_swish", "logsigmoid", "pow", "relu6", "rsqrt", "silu", "softplus"),
-    *("square", "stanh", "swish", "tanh_shrink"),
+    *("brelu", "gelu", "hard_swish", "logsigmoid", "mish", "pow", "relu6", "rsqrt", "silu"),
+    *("softplus", "square", "stanh", "swish", "tanh_shrink"),
 )
 ACTIVATIONS = (*_DIRECT, *_COMPOSED)
 
@@ -57,6 +56,13 @@ def activation(call: Call) -> ir.Value:
             return apply("Div", apply("Mul", x, gate), scalar(scale))
         case "logsigmoid":
             return apply("Neg", apply("Softplus", apply("Neg", x)))
+        case "mish":
+            threshold = call.number("threshold", 20)
+            # Above its threshold Paddle takes x for Softplus, which from 20 up FP32 does too.
+            if threshold >= 20:
+                return apply("Mish", x)
+            soft = apply("Where", apply("Greater", x, scalar(threshold)), x, apply("Softplus", x))
+            return apply("Mul", x, apply("Tanh", soft))
         case "pow":
             return apply("Pow", x, scalar(call.number("factor", 1)))
         case "rsqrt":
