@@ -194,3 +194,90 @@ def test_same_padding_with_a_dilation_is_written_out():
 def test_an_invalid_graph_is_refused():
     with pytest.raises(InputError, match=r"not valid ONNX.*missing"):
         clean_model(ir.from_proto(parse("(float[2] x) => (float[2] y) { y = Add(x, missing) }")))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("sizes", "resized"), [("N,2,10,20", [7, 14]), ("1,2,10,11", [7, 7])])
+def test_a_shape_after_a_resize_is_the_one_that_runtimes_give(mode, sizes, resized):
+    text = f"""(float[{sizes}] x) => (float[?,?,?,?] y, int64[4] shape) {{
+        y = Resize<mode="{mode}">(x, , scales)
+        shape = Shape(y)
+    }}"""
+    model = cleaned(parse(text, scales=np.array([1, 1, 0.7, 0.7], "f")))
+    assert list(model.graph.outputs[0].shape[2:]) == resized
+
+
+@pytest.mark.parametrize(
+    "call", ["Clip<min=0.0, max=0.5>", "Clip<min=0.0>", "Pad<pads=[0,1,0,1], value=1.5>"]
+)
+def test_fp16_at_opset_10_is_upgraded_with_fp16_operands(call):
+    text = f"(float16[2,4] x) => (float16[2,?] y) {{ once = {call}(x) y = {call}(once) }}"
+    model = cleaned(parse(text, 10))
+    assert ir.DataType.FLOAT not in {value.dtype for value in model.graph.initializers.values()}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "weights", "equation"),
+    [("2,1", (3, 4), "ab,bc->ac"), ("2,1,3", (2, 3, 4), "abc,bcd->ad")],
+)
+def test_an_einsum_that_broadcasts_what_it_sums_stays(sizes, weights, equation):
+    text = f'(float[{sizes}] x) => (float[2,4] y) {{ y = Einsum<equation="{equation}">(x, w) }}'
+    assert operators(cleaned(parse(text, w=weights))) == ["Einsum"]
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [{"scale": (4, 8)}, {"bias": np.zeros((4, 8), "f")}, {"epsilon": np.full((1,) * 4, 0.1, "f")}],
+)
+def test_a_layer_norm_whose_constants_enlarge_it_keeps_its_shape(weights):
+    rank = ",".join("?" * (4 if "epsilon" in weights else 3))
+    text = f"""(float[2,1,8] x) => (float[{rank}] y) {{
+        mean = ReduceMean(x, axes)
+        centred = Sub(x, mean)
+        squares = Mul(centred, centred)
+        variance = ReduceMean(squares, axes)
+        safe = Add(variance, epsilon)
+        deviation = Sqrt(safe)
+        normal = Div(centred, deviation)
+        scaled = Mul(normal, scale)
+        y = Add(scaled, bias)
+    }}"""
+    usual = {"axes": np.array([-2, -1]), "epsilon": np.float32(0.1), "scale": (8,), "bias": (8,)}
+    cleaned(parse(text, **usual | weights))
+
+
+def test_a_dynamic_size_that_one_node_reads_as_data_and_as_an_index_is_not_folded():
+    text = """(float[N,6] x) => (int64[?] y) {
+        sizes = Shape<end=1>(x)
+        sliced = Slice(sizes, sizes, ends, axes)
+        y = Neg(sliced)
+    }"""
+    cleaned(parse(text, ends=np.array([9]), axes=np.array([0])))
+
+
+def test_a_rewrite_stops_at_the_edge_of_a_branch():
+    text = """(float[2,4] x) => (float[2,2,3] y) {
+        heads = Einsum<equation="ab,bcd->acd">(x, w)
+        total = ReduceSum<keepdims=0>(x)
+        positive = Greater(total, zero)
+        y = If(positive) <
+            then_branch = a () => (float[2,2,3] biased) { biased = Add(heads, bias) },
+            else_branch = b () => (float[2,2,3] plain) { plain = Mul(ones, total) }
+        >
+    }"""
+    weights = {"w": (4, 2, 3), "bias": (2, 3), "ones": (2, 2, 3), "zero": np.float32(-99)}
+    assert "MatMul" in operators(cleaned(parse(text, **weights)))
+
+
+@pytest.mark.parametrize("scales", [np.float32(0.02), np.array([0.01, 0.02, 0.03], "f")])
+def test_quantized_weights_are_laid_out_before_their_pair(scales):
+    text = """(float[1,3,4,4] x) => (float[1,3,3,3] y, float[2,2,3,1] shared) {
+        codes = QuantizeLinear<axis=2>(w, scales, zeros)
+        shared = DequantizeLinear<axis=2>(codes, scales, zeros)
+        grouped = Reshape(shared, sizes)
+        kernel = Transpose<perm=[3,2,0,1]>(grouped)
+        y = Conv<group=3>(x, kernel)
+    }"""
+    weights = {"w": (2, 2, 3, 1), "scales": scales, "zeros": np.zeros_like(scales, "int8")}
+    model = cleaned(parse(text, sizes=np.array([2, 2, 1, 3]), **weights))
+    assert operators(model) == [*["QuantizeLinear", "DequantizeLinear"] * 2, "Conv"]

@@ -83,9 +83,9 @@ def _chain(
     """The nodes after a value that together compute `value * scale + shift` for each channel."""
     chain: list[ir.Node] = []
     scale, shift = np.ones(channels), np.zeros(channels)
-    if value.dtype is None or not value.dtype.is_floating_point():
+    if not channels or value.dtype is None or not value.dtype.is_floating_point():
         return chain, scale, shift
-    while (node := sole_consumer(value)) and node.graph is value.graph:
+    while node := sole_consumer(value):
         with np.errstate(all="ignore"):
             step = _step(node, value, channels, rank, axis)
         if step is None or not np.isfinite(step).all() or not (may_scale or (step[0] == 1).all()):

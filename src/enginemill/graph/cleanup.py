@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from enginemill.graph.affine import fold_affine
 from enginemill.graph.einsum import rewrite_einsums
-from enginemill.graph.folding import fold_constants, lift_constants
+from enginemill.graph.folding import constant_elements, fold_constants, lift_constants
 from enginemill.graph.fusion import fuse_gelu, fuse_layer_norm
 from enginemill.graph.idioms import IDIOMS
 from enginemill.graph.opset import convert_opset
+from enginemill.graph.quantized import lay_out_before_quantizing
 from enginemill.graph.repair import name_uniquely, named_axis, named_values, repair_model
 from enginemill.graph.rewriter import Rewriter
 from enginemill.graph.skeleton import check_model, forget_shapes, infer_shapes
@@ -23,6 +24,7 @@ _REWRITES = (
     fuse_layer_norm,
     fuse_gelu,
     cancel_transposes,
+    lay_out_before_quantizing,
     fold_affine,
 )
 
@@ -38,12 +40,13 @@ def clean_model(model: ir.Model) -> ir.Model:
     name_uniquely(model)
     rewriter = Rewriter(model)
     lift_constants(rewriter)
+    source_elements = constant_elements(model)
     # Folding reveals shapes, and shapes allow folding. Nothing is inferred through an Einsum.
     for _ in range(_MAX_ROUNDS):
         before = list(model.graph.all_nodes())
         forget_shapes(model)
         infer_shapes(model)
-        fold_constants(rewriter)
+        fold_constants(rewriter, source_elements)
         rewrite_einsums(rewriter)
         if before == list(model.graph.all_nodes()):
             break

@@ -42,9 +42,10 @@ def name_of(item: ir.Node | ir.Value | None) -> str:
 
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:
-    """The one node that reads a value, if nothing else does."""
+    """The one node that reads a value, if nothing else does and it is not inside a body."""
     consumers = value.consumers()
-    return consumers[0] if len(consumers) == 1 and not value.is_graph_output() else None
+    alone = len(consumers) == 1 and not value.is_graph_output()
+    return consumers[0] if alone and consumers[0].graph is value.graph else None
 
 
 class Editor:

@@ -47,6 +47,12 @@ def _terms(node: ir.Node) -> list[list[str]] | None:
     return terms if plain and all(axes.count(axis) > 1 for axis in axes) else None
 
 
+def _may_broadcast(value: ir.Value, axes: _Axes, summed: _Axes) -> bool:
+    """Einsum broadcasts an axis of size 1 that it sums over, and MatMul does not."""
+    shape = value.shape
+    return shape is not None and any(shape[axes.index(axis)] == 1 for axis in summed)
+
+
 def _arrange(rewriter: Rewriter, node: ir.Node, value: ir.Value, has: _Axes, to: _Axes) -> ir.Value:
     order = [has.index(axis) for axis in to]
     return value if order == sorted(order) else rewriter.add(node, "Transpose", value, perm=order)
@@ -67,7 +73,9 @@ def _projection(
     summed = [axis for axis in first if axis in second]
     rows = [axis for axis in output if axis in first]
     columns = [axis for axis in output if axis in second]
-    if not summed or not columns or any(sizes[axis] == 1 for axis in summed):
+    if not summed or not columns or not array.size:
+        return
+    if _may_broadcast(data, first, summed) or _may_broadcast(weight, second, summed):
         return
     depth = math.prod(sizes[axis] for axis in summed)
     array = array.transpose([second.index(axis) for axis in summed + columns]).reshape(depth, -1)
@@ -111,10 +119,8 @@ def _batched(
         return
     if output.index(rows[0]) > output.index(columns[0]) and not is_fixed(right):
         left, right, first, second, rows, columns = right, left, second, first, columns, rows
-    # Einsum broadcasts the axis that it sums over, and MatMul does not.
-    for value, axes in ((left, first), (right, second)):
-        if value.shape is not None and value.shape[axes.index(summed[0])] == 1:
-            return
+    if _may_broadcast(left, first, summed) or _may_broadcast(right, second, summed):
+        return
     left = _arrange(rewriter, node, left, first, batch + rows + summed)
     right = _arrange(rewriter, node, right, second, batch + summed + columns)
     product = rewriter.add(node, "MatMul", left, right)

@@ -1,5 +1,7 @@
 """Reading and writing ONNX files of any size."""
 
+import os
+import re
 from pathlib import Path
 
 import onnx_ir as ir
@@ -12,6 +14,8 @@ from enginemill.storage import scratch_beside
 
 # Protobuf's limit is 2 GiB for the whole file; the rest is room for the nodes.
 INLINE_LIMIT_BYTES = 1_900_000_000
+# With `cache.type=symlink` a file is a link into DVC's cache, where it is named after its MD5.
+_DVC_OBJECT = re.compile(r"/[0-9a-f]{2}/[0-9a-f]{30}$")
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -37,16 +41,13 @@ def load_model(path: Path) -> ir.Model:
         raise InputError(f"{path} holds no ONNX graph with outputs. Export or copy it again.")
     for graph in model.graphs():
         _check_text(graph, path)
-        tensors = [value.const_value for value in graph.initializers.values()]
-        tensors += [
-            attribute.value
-            for node in graph
-            for attribute in node.attributes.values()
-            if attribute.type == ir.AttributeType.TENSOR
-        ]
-        for tensor in tensors:
-            if isinstance(tensor, ir.ExternalTensor):
-                _check_external(tensor, path)
+        for value in graph.initializers.values():
+            if isinstance(value.const_value, ir.ExternalTensor):
+                value.const_value = _external(value.const_value, path)
+        for node in graph:
+            for entry in list(node.attributes.values()):
+                if isinstance(entry.value, ir.ExternalTensor):
+                    node.attributes.add(ir.AttrTensor(entry.name, _external(entry.value, path)))
     return model
 
 
@@ -60,10 +61,15 @@ def _check_text(graph: ir.Graph, path: Path) -> None:
         raise InputError(f"{path} is damaged: a name in it is not text. Export or copy it again.")
 
 
-def _check_external(tensor: ir.ExternalTensor, model_path: Path) -> None:
+def _external(tensor: ir.ExternalTensor, model_path: Path) -> ir.TensorProtocol:
+    """The tensor in a form that can be read, if its file is the model's to read."""
     folder = model_path.absolute().parent
     file = folder / tensor.location
-    if not file.resolve().is_relative_to(folder.resolve()):
+    target = file.resolve()
+    # A model and its weights may both be links into one store, such as Hugging Face's cache.
+    stored = target.parent == model_path.resolve().parent or _DVC_OBJECT.search(target.as_posix())
+    named_inside = Path(os.path.normpath(file)).is_relative_to(os.path.normpath(folder))
+    if not named_inside or not (stored or target.is_relative_to(folder.resolve())):
         raise InputError(
             f"{model_path} takes weights from '{tensor.location}', outside its own folder. "
             "Save the model with its weight files beside it, as real files."
@@ -73,6 +79,18 @@ def _check_external(tensor: ir.ExternalTensor, model_path: Path) -> None:
             f"{model_path} keeps its weights in {file}, which is missing or truncated. "
             "Copy that file along with the model."
         )
+    if target.is_relative_to(folder.resolve()) and target.stat().st_nlink == 1:
+        return tensor
+    # onnx-ir refuses links, but for a tensor with no base folder, whose path it takes as checked.
+    linked = ir.ExternalTensor(
+        target,
+        tensor.offset,
+        tensor.length,
+        tensor.dtype,
+        shape=tensor.shape,
+        name=tensor.name or "",
+    )
+    return ir.Tensor(linked.numpy(), tensor.dtype, name=tensor.name)
 
 
 def save_model(model: ir.Model, path: Path, inline_limit_bytes: int | None = None) -> None:

@@ -7,8 +7,9 @@ import onnx
 import onnx_ir as ir
 
 from enginemill.graph.editing import attribute, constant, is_op, name_of, operand
+from enginemill.graph.resizes import settle_resize
 from enginemill.graph.rewriter import Rewriter, input_of, is_fixed, permutation
-from enginemill.graph.skeleton import describe, has_schema, is_weight
+from enginemill.graph.skeleton import describe, forget_shapes, has_schema, infer_shapes, is_weight
 from enginemill.signature import Array
 
 RANDOM = (
@@ -42,8 +43,12 @@ def lift_constants(rewriter: Rewriter) -> None:
             rewriter.set_value(node.outputs[0], tensor)
 
 
-def fold_constants(rewriter: Rewriter) -> None:
-    """One pass in order, through subgraphs too."""
+def constant_elements(model: ir.Model) -> int:
+    return sum(map(_elements, model.graph.initializers.values()))
+
+
+def fold_constants(rewriter: Rewriter, source_elements: int) -> None:
+    """One pass in order, through subgraphs too. No result outgrows the source's constants."""
     opset = rewriter.model.opset_imports[""]
     partly_known: dict[ir.Value, Array] = {}
     for node in rewriter.nodes():
@@ -52,11 +57,14 @@ def fold_constants(rewriter: Rewriter) -> None:
         if is_op(node, *_CONTROL_FLOW):
             _inline_branch(rewriter, node)
             continue
+        if settle_resize(rewriter, node):
+            forget_shapes(rewriter.model)
+            infer_shapes(rewriter.model)
         _refine_shapes(node, opset)
         if _does_nothing(node):
             rewriter.bypass(node, input_of(node))
             continue
-        results = _results(node, partly_known, opset)
+        results = _results(node, partly_known, opset, source_elements)
         if results is None:
             continue
         if any(array.dtype.kind == "i" and (array == _UNKNOWN).any() for array in results):
@@ -118,7 +126,9 @@ def _does_nothing(node: ir.Node) -> bool:
     return False
 
 
-def _results(node: ir.Node, partly_known: dict[ir.Value, Array], opset: int) -> list[Array] | None:
+def _results(
+    node: ir.Node, partly_known: dict[ir.Value, Array], opset: int, source_elements: int
+) -> list[Array] | None:
     if is_op(node, "Shape"):
         shape = input_of(node).shape
         if shape is None:
@@ -128,11 +138,15 @@ def _results(node: ir.Node, partly_known: dict[ir.Value, Array], opset: int) -> 
     inputs = [value for value in node.inputs if value is not None]
     if is_op(node, *_NEVER) or not inputs:
         return None
-    moved = (inputs if is_op(node, "Concat") else inputs[:1]) if _moves_sizes(node) else []
-    if not all(is_fixed(value) or (value in partly_known and value in moved) for value in inputs):
+    moved = (len(inputs) if is_op(node, "Concat") else 1) if _moves_sizes(node) else 0
+    known = (
+        is_fixed(value) or (index < moved and value in partly_known)
+        for index, value in enumerate(inputs)
+    )
+    if not all(known):
         return None
     # A constant that a mask or a table of zeros is made from should not swell the file.
-    limit = _GROWTH_LIMIT_ELEMENTS + sum(map(_elements, inputs))
+    limit = _GROWTH_LIMIT_ELEMENTS + min(sum(map(_elements, set(inputs))), source_elements)
     if any(not isinstance(value.type, ir.TensorType) for value in node.outputs):
         return None
     if any(not _is_static(value) or _elements(value) > limit for value in node.outputs):

@@ -167,7 +167,7 @@ def _expand(source: ir.Value, rule: _Rule) -> dict[ir.Node, Polynomial]:
             node, *_ARITHMETIC, "ReduceMean", "Sqrt", "Relu", "Max", "Erf", "Tanh"
         ):
             continue
-        operands = [_operand(value, known) for value in node.inputs]
+        operands = [_operand(value, known, source) for value in node.inputs]
         ready = [found for found in operands if found is not None]
         if len(ready) == len(operands):
             with np.errstate(all="ignore"):
@@ -179,10 +179,21 @@ def _expand(source: ir.Value, rule: _Rule) -> dict[ir.Node, Polynomial]:
     return expanded
 
 
-def _operand(value: ir.Value | None, known: dict[ir.Value, Polynomial]) -> Polynomial | None:
+def _operand(
+    value: ir.Value | None, known: dict[ir.Value, Polynomial], source: ir.Value
+) -> Polynomial | None:
     if value is None or value.const_value is None or value.const_value.size > _MAX_COEFFICIENTS:
         return None if value is None else known.get(value)
-    return _sum({"": value.const_value.numpy().astype(np.float64)})
+    array = value.const_value.numpy()
+    return None if _enlarges(array, source) else _sum({"": array.astype(np.float64)})
+
+
+def _enlarges(array: Array, source: ir.Value) -> bool:
+    """Whether a constant broadcasts a tensor to a larger shape, which a fused node would not."""
+    if source.shape is None:
+        return array.ndim > 1
+    sizes = zip(reversed(array.shape), source.shape[::-1], strict=False)
+    return array.ndim > len(source.shape) or any(own == 1 != size for size, own in sizes)
 
 
 def _exponent(node: ir.Node) -> float | None:

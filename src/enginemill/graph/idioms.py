@@ -196,7 +196,11 @@ def _repeated(value: ir.Value, axis: int) -> tuple[ir.Value, int] | None:
         return None
     image, count = input_of(widen), int(repeats[axis + 1])
     sizes = list(image.shape or ())
-    if len(sizes) != 4 or repeats.prod() != count or not isinstance(size := sizes[axis], int):
+    if (
+        len(sizes) != 4
+        or not 0 < count == repeats.prod()
+        or not isinstance(size := sizes[axis], int)
+    ):
         return None
     sizes[axis] = size * count
     return (image, count) if _same_sizes(value.shape, sizes) else None

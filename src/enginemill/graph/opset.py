@@ -1,9 +1,12 @@
 """Bringing a model to the one opset that every later stage can rely on."""
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from enginemill.errors import InputError
+from enginemill.graph.editing import constant, is_op, operand
+from enginemill.graph.rewriter import Rewriter, input_of
 from enginemill.graph.skeleton import (
     foreign_operators_hidden,
     has_schema,
@@ -77,4 +80,19 @@ def _converted(model: ir.Model) -> ir.Model:
     graph.inputs.extend(inputs)
     converted.metadata_props.update(model.metadata_props)
     reveal_foreign_operators(converted)
+    _match_operand_types(converted)
     return converted
+
+
+def _match_operand_types(model: ir.Model) -> None:
+    """Opset 11 made operands of Clip's and Pad's attributes, which the converter writes as FP32."""
+    rewriter = Rewriter(model)
+    for node in rewriter.nodes("Clip", "Pad"):
+        data = input_of(node)
+        if data.dtype is None or data.dtype == ir.DataType.FLOAT:
+            continue
+        for index in (1, 2) if is_op(node, "Clip") else (2,):
+            number = constant(operand(node, index))
+            if number is not None and number.dtype == np.float32:
+                with np.errstate(over="ignore"):
+                    rewriter.set_constant(node, index, number.astype(data.dtype.numpy()))

@@ -42,6 +42,10 @@ def _dims(value: ir.Value | None) -> Dims | None:
 def _settle(node: ir.Node) -> bool:
     """Returns whether the shapes inferred for what follows were wrong."""
     given = _dims(node.inputs[0])
+    if set(attribute(node, "kernel_shape", ())) == {1} and not attribute(node, "ceil_mode"):
+        # SAME never pads a window of one element, whatever the input's size.
+        del node.attributes["auto_pad"]
+        return False
     try:
         window, dims = slide(node, list(map(_dims, node.inputs))) or (None, None)
     except InputError as error:

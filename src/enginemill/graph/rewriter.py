@@ -163,7 +163,7 @@ class Rewriter(Editor):
                 if value.is_initializer() and value.graph is not None:
                     del value.graph.initializers[name_of(value)]
             elif node.graph is not None and not any(map(_is_read, node.outputs)):
-                for inner in (node, *_inner_nodes(node)):
+                for inner in (node, *inner_nodes(node)):
                     pending.extend(inner.inputs)
                     inner.resize_inputs(0)
                 node.graph.remove(node)
@@ -174,7 +174,8 @@ def _is_read(value: ir.Value) -> bool:
     return bool(value._uses) or value.is_graph_output()
 
 
-def _inner_nodes(node: ir.Node) -> Iterator[ir.Node]:
+def inner_nodes(node: ir.Node) -> Iterator[ir.Node]:
+    """The nodes in a node's bodies, at any depth."""
     for entry in node.attributes.values():
         if entry.type == ir.AttributeType.GRAPH:
             yield from entry.as_graph().all_nodes()

@@ -12,6 +12,7 @@ _WEIGHT_FROM_ELEMENTS = 512
 _FLOATS = {ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE}
 _BYTES = {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.BOOL}
 _INDICES = {ir.DataType.INT32, ir.DataType.INT64}
+_FOLLOWED_ELEMENTS = 2**18
 _FOREIGN = "enginemill.foreign"
 
 
@@ -103,7 +104,10 @@ def infer_shapes(model: ir.Model) -> None:
     with foreign_operators_hidden(model):
         proto = skeleton(model)[0]
     try:
-        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+        # Following shapes through the graph takes a record for each element of each vector.
+        plain = onnx.shape_inference.infer_shapes(proto)
+        follow = _longest_vector(plain.graph) <= _FOLLOWED_ELEMENTS
+        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True) if follow else plain
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise _invalid(error) from error
     found = {
@@ -116,6 +120,17 @@ def infer_shapes(model: ir.Model) -> None:
         for value in (*inputs, *(value for node in graph for value in node.outputs)):
             if value.name in found:
                 describe(value, found[value.name])
+
+
+def _longest_vector(main: onnx.GraphProto) -> int:
+    """Of those that a Concat gives, which can be twice as long at each node."""
+    longest = 0
+    for graph in _graphs(main):
+        joined = {node.output[0] for node in graph.node if node.op_type == "Concat" and node.output}
+        for entry in (*graph.value_info, *graph.output):
+            if entry.name in joined and len(sizes := entry.type.tensor_type.shape.dim) == 1:
+                longest = max(longest, sizes[0].dim_value)
+    return longest
 
 
 def describe(value: ir.Value, inferred: onnx.TypeProto) -> None:
