@@ -181,3 +181,40 @@ def test_the_content_decides_the_format_and_not_the_extension(export, keras3, tm
     source = keras3.Sequential([keras3.Input((2,)), keras3.layers.ReLU()])
     path = save(source, tmp_path / "m.keras").rename(tmp_path / "M.H5")
     assert operators(export(path)[0]) == ["Relu"]
+
+
+def test_a_stateful_layer_is_refused_by_name(export, keras, tmp_path):
+    layer = keras.layers.LSTM(3, stateful=True, name="memory")
+    path = save(keras.Sequential([keras.Input((4, 2), 1), layer]), tmp_path / "m.keras")
+    with pytest.raises(InputError, match=r"at node 'memory/.*keeps no state between calls"):
+        export(path)
+
+
+def test_random_augmentation_that_was_left_on_is_refused_by_name(export, keras3, tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    source = keras3.Sequential([keras3.Input((4, 4, 3)), keras3.layers.RandomFlip(name="flip")])
+    archive = keras3.export.ExportArchive()
+    archive.track(source)
+    spec = [tf.TensorSpec((None, 4, 4, 3))]
+    archive.add_endpoint("serve", lambda x: source(x, training=True), spec)
+    archive.write_out(str(tmp_path / "saved"), verbose=False)
+    with pytest.raises(InputError, match=r"at node '[^']*flip.*no state.*training=False"):
+        export(tmp_path / "saved")
+
+
+@pytest.mark.parametrize(
+    ("library", "policy"),
+    [("keras", "mixed_bfloat16"), ("keras", "bfloat16"), ("tf_keras", "mixed_bfloat16")],
+)
+def test_a_bfloat16_model_is_exported_in_fp32(export, tmp_path, library, policy):
+    keras = pytest.importorskip(library)
+    layers = keras.layers
+    recurrent = layers.SimpleRNN(3, recurrent_initializer="uniform", dtype=policy)
+    source = keras.Sequential(
+        [keras.Input((4, 6)), layers.Dense(8, "relu", dtype=policy), recurrent]
+    )
+    model, signature = export(save(source, tmp_path / "m.keras"))
+    assert signature.outputs[0].dtype == "float32"
+    x = np.random.default_rng(0).normal(size=(5, 4, 6)).astype("f")
+    (found,) = run(ir.to_proto(model), {signature.inputs[0].name: x}).values()
+    np.testing.assert_allclose(found, np.asarray(source(x), "f"), atol=0.05)

@@ -1,3 +1,4 @@
+import hashlib
 import subprocess
 import sys
 
@@ -81,6 +82,30 @@ def test_weights_outside_the_models_folder_are_refused(export, tmp_path, way):
         path.write_bytes(proto.SerializeToString())
     with pytest.raises(InputError, match="outside its own folder"):
         export(path)
+
+
+@pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
+def test_a_model_and_weights_that_dvc_has_linked_to_its_cache_export(export, tmp_path, link):
+    path = save_external(tmp_path / "source", parse(NETWORK, w=(40, 30)))
+    expected = export(path)[0].graph.initializers["w"].const_value.numpy().copy()
+    for file in list(path.parent.iterdir()):
+        digest = hashlib.md5(file.read_bytes()).hexdigest()
+        cached = tmp_path / ".dvc/cache/files/md5" / digest[:2] / digest[2:]
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        getattr(file, link)(file.rename(cached))
+    found = export(path)[0].graph.initializers["w"].const_value.numpy()
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("start", [np.ones(1, "f"), np.ones(1, "int64"), np.ones((1, 1), "f")])
+def test_a_constant_that_doubles_at_every_node_is_refused_by_name(export, tmp_path, start):
+    chain = " ".join(f"c{n + 1} = Concat<axis=0>(c{n}, c{n})" for n in range(34))
+    text = f"""(float[1] x) => (float[1] y) {{
+        {chain} real = Cast<to=1>(c34) total = ReduceSum<keepdims=0>(real) y = Add(x, total)
+    }}"""
+    onnx.save(parse(text, c0=start), tmp_path / "m.onnx")
+    with pytest.raises(InputError, match=r"tensor 'c31' is 2147483648.* over the limit"):
+        export(tmp_path / "m.onnx")
 
 
 def test_missing_external_weights_are_named(export, tmp_path):

@@ -1,35 +1,38 @@
 """Checking that an exported model computes what its source does."""
 
 import logging
-import math
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from enginemill.errors import InputError
 from enginemill.export.names import CUT_ADVICE
+from enginemill.export.probes import Shapes, made_up, signed_inputs, uneven_shapes, usual_shapes
 from enginemill.export.runtime import OnnxRunner, RunError
 from enginemill.export.source import Source
 from enginemill.graph.editing import is_op
-from enginemill.graph.folding import RANDOM
-from enginemill.signature import Array, Arrays, Signature, TensorSpec
+from enginemill.graph.randomness import random_nodes
+from enginemill.graph.rewriter import inner_nodes
+from enginemill.shapes.limits import check_size
+from enginemill.shapes.profile import Profile
+from enginemill.signature import Array, Arrays, Signature
 
 # This looks for a wrong conversion. The budgets, later, look for lost precision.
 _TOLERANCE, _COARSE_TOLERANCE, _FLOOR = 1e-3, 5e-2, 1e-5
 _WRONG_FRACTION = 0.01
 # After these, a difference in the last bit can change which values come out.
-_SELECTING = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin", *RANDOM)
+_SELECTING = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
 _COARSE_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-# Sizes to try for a dynamic batch axis and for the other dynamic axes, until the source takes one.
-_PROBE_SIZES = ((2, 8), (1, 64), (1, 224), (1, 1))
-_PROBE_LIMIT_ELEMENTS = 2**26
 
 _log = logging.getLogger(__name__)
 
 
 class ExportCheck:
     def __init__(self, model: ir.Model, source: Source) -> None:
+        for value in (value for node in model.graph for value in node.outputs):
+            sizes = [size if isinstance(size, int) else 1 for size in value.shape or ()]
+            check_size(f"The model's tensor '{value.name}'", sizes)
         try:
             self._runner = OnnxRunner(model)
         except RunError as error:
@@ -44,19 +47,36 @@ class ExportCheck:
             for node in nodes
         )
         self._tolerance = _COARSE_TOLERANCE if coarse else _TOLERANCE
-        self._selects = any(is_op(node, *_SELECTING) for node in nodes)
+        self._selected = _selected_outputs(model)
+        self._signed = signed_inputs(model) if source.converted else set()
+        self._peaks: dict[str, float] = {}
         self._warned = False
 
     def probe(self, signature: Signature) -> None:
-        """Compare on made-up inputs. If the source takes none, the real samples must serve."""
-        for inputs in _probes(signature):
+        """Compare at the first usual shape that the source takes, or leave it to the samples."""
+        if not any(self._try(signature, shapes) for shapes in usual_shapes(signature.inputs)):
+            _log.info("The model takes no made-up inputs, so its export is checked on the samples.")
+
+    def probe_profile(self, signature: Signature, profile: Profile) -> None:
+        """Compare at odd and unequal sizes that the engine will have to take."""
+        given = {name: ends.opt for name, ends in profile.values.items()}
+        for shapes in uneven_shapes(signature.inputs, profile):
+            self._try(signature, shapes, given)
+
+    def _try(
+        self, signature: Signature, shapes: Shapes, given: Mapping[str, Sequence[int]] | None = None
+    ) -> bool:
+        """Compare at these shapes, and return whether the source takes them."""
+        taken = False
+        for signed in (set(), self._signed) if self._signed else (set(),):
+            inputs = made_up(signature.inputs, shapes, signed, given)
             try:
                 expected = self._source.run(inputs)
             except RunError:
                 continue
             self.compare(inputs, expected)
-            return
-        _log.info("The model takes no made-up inputs, so its export is checked on the samples.")
+            taken = True
+        return taken
 
     def compare(self, inputs: Arrays, expected: Arrays) -> None:
         framework = self._source.framework
@@ -65,26 +85,51 @@ class ExportCheck:
             found = self._runner.run(inputs)
         except RunError as error:
             raise InputError(
-                f"The exported model fails on inputs that {framework} runs: {error} {advice}"
+                f"The exported model fails on inputs that {framework} runs "
+                f"({describe_shapes(inputs)}): {error} {advice}"
             ) from error
         for name, wanted in expected.items():
-            difference = _difference(found[name], wanted, self._tolerance)
+            # An output of a few numbers may happen to be near zero, and is no less exact for that.
+            peak = self._peaks[name] = max(self._peaks.get(name, 0), _peak(wanted))
+            difference = _difference(found[name], wanted, _FLOOR + self._tolerance * peak)
             if difference is None:
                 continue
-            message = f"The export differs from the source in {framework}: '{name}' {difference}."
-            if not self._selects:
+            message = (
+                f"The export differs from the source in {framework}: '{name}' {difference}, "
+                f"given {describe_shapes(inputs)}."
+            )
+            if name not in self._selected:
                 raise InputError(f"{message} {advice}")
             if not self._warned:
                 self._warned = True
                 _log.warning("%s Ties in its selections, or random numbers, may be why.", message)
 
 
+def describe_shapes(inputs: Arrays) -> str:
+    return ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
+
+
+def _selected_outputs(model: ir.Model) -> set[str | None]:
+    """The outputs that depend on a selection or on random numbers."""
+    reached: set[ir.Value | None] = set()
+    graph = model.graph
+    unsure = {*random_nodes(model), *(n for n in graph.all_nodes() if is_op(n, *_SELECTING))}
+    for node in graph:
+        parts = (node, *inner_nodes(node))
+        if any(part in unsure or not reached.isdisjoint(part.inputs) for part in parts):
+            reached.update(node.outputs)
+    return {value.name for value in graph.outputs if value in reached}
+
+
+def _peak(array: Array) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0)) if array.dtype.kind == "f" else 0
+
+
 def _difference(found: Array, wanted: Array, tolerance: float) -> str | None:
     if found.shape != wanted.shape or found.dtype != wanted.dtype:
         return f"is {found.dtype}{list(found.shape)} and not {wanted.dtype}{list(wanted.shape)}"
     if wanted.dtype.kind == "f":
-        peak = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
-        close = np.isclose(found, wanted, rtol=0, atol=_FLOOR + tolerance * peak, equal_nan=True)
+        close = np.isclose(found, wanted, rtol=0, atol=tolerance, equal_nan=True)
     else:
         close = found == wanted
     wrong = close.size - np.count_nonzero(close)
@@ -95,33 +140,3 @@ def _difference(found: Array, wanted: Array, tolerance: float) -> str | None:
         f"has {wrong} of {close.size} values wrong, such as {found.flat[first]:.6g} "
         f"for {wanted.flat[first]:.6g}"
     )
-
-
-def _probes(signature: Signature) -> Iterator[dict[str, Array]]:
-    tried = []
-    for batch, other in _PROBE_SIZES:
-        shapes = [
-            tuple(
-                size if isinstance(size, int) else other if axis else batch
-                for axis, size in enumerate(spec.shape or ())
-            )
-            for spec in signature.inputs
-        ]
-        if shapes not in tried and sum(map(math.prod, shapes)) <= _PROBE_LIMIT_ELEMENTS:
-            tried.append(shapes)
-            random = np.random.default_rng(0)
-            yield {
-                spec.name: np.asarray(_values(spec, shape, random)).astype(spec.dtype)
-                for spec, shape in zip(signature.inputs, shapes, strict=True)
-            }
-
-
-def _values(spec: TensorSpec, shape: tuple[int, ...], random: np.random.Generator) -> Array:
-    if spec.index_limit is not None:
-        return random.integers(0, spec.index_limit, shape)
-    if np.dtype(spec.dtype).kind == "f":
-        return random.standard_normal(shape, np.float32)
-    if spec.dtype == "uint8":
-        return random.integers(1, 256, shape)
-    # One is a valid mask, length, size and divisor.
-    return np.ones(shape, np.int8)

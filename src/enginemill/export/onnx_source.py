@@ -20,6 +20,7 @@ from enginemill.signature import Array, Arrays
 
 class OnnxSource:
     framework = "ONNX Runtime"
+    converted = False
 
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings

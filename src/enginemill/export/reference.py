@@ -1,6 +1,6 @@
 """The reference stage: the source model's outputs, which every engine is judged against."""
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from enginemill.errors import InputError
 from enginemill.export.source import open_source
 from enginemill.npy import write_npy
 from enginemill.progress import track
+from enginemill.shapes.profile import Profile
 from enginemill.signature import Array, Arrays, Batch, Signature
 from enginemill.storage import atomic_folder, check_seal, read_json, seal, write_json
 
@@ -25,8 +26,9 @@ def write_reference(
     signature: Signature,
     batches: Iterable[Batch],
     folder: Path,
+    profiles: Sequence[Profile] = (),
 ) -> None:
-    """Run the source on each batch, and check the export on the first few.
+    """Run the source on each batch, and check the export on some, and across the profiles.
 
     No CPU can run a model with plugins, so its reference is empty.
     """
@@ -34,7 +36,8 @@ def write_reference(
     count = 0
     with atomic_folder(folder) as partial:
         with (partial / _ARRAYS).open("wb") as file:
-            for outputs in () if signature.plugins else _outputs(settings, model, batches):
+            results = _outputs(settings, model, signature, batches, profiles)
+            for outputs in () if signature.plugins else results:
                 for name in names:
                     write_npy(file, outputs[name])
                 count += 1
@@ -43,8 +46,14 @@ def write_reference(
         seal(partial)
 
 
-def _outputs(settings: ModelSettings, model: Path, batches: Iterable[Batch]) -> Iterator[Arrays]:
-    from enginemill.export.faithfulness import ExportCheck
+def _outputs(
+    settings: ModelSettings,
+    model: Path,
+    signature: Signature,
+    batches: Iterable[Batch],
+    profiles: Sequence[Profile],
+) -> Iterator[Arrays]:
+    from enginemill.export.faithfulness import ExportCheck, describe_shapes
     from enginemill.export.runtime import RunError
     from enginemill.graph.files import load_model
 
@@ -55,14 +64,16 @@ def _outputs(settings: ModelSettings, model: Path, batches: Iterable[Batch]) -> 
             try:
                 outputs = source.run(batch.inputs)
             except RunError as error:
-                shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in batch.inputs.items())
+                shapes = describe_shapes(batch.inputs)
                 raise InputError(
                     f"{source.framework} cannot run {settings.path} on evaluation batch "
                     f"{number + 1} ({shapes}): {error} Give `shapes` and data that the model takes."
                 ) from error
-            if number < _CHECKED_BATCHES:
+            if number < _CHECKED_BATCHES or batch.probe:
                 check.compare(batch.inputs, outputs)
             yield outputs
+        for profile in profiles:
+            check.probe_profile(signature, profile)
 
 
 def read_reference(folder: Path) -> Iterator[dict[str, Array]]:

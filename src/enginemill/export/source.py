@@ -20,6 +20,8 @@ _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 class Source(Protocol):
     framework: str
+    converted: bool
+    """Whether its operators are another framework's, and were translated."""
 
     def to_onnx(self) -> "ir.Model":
         """A new ONNX model that computes the same, not yet cleaned."""

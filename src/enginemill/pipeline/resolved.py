@@ -10,6 +10,7 @@ from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from enginemill.config.model import with_shapes
 from enginemill.config.settings import Settings
 from enginemill.errors import InputError
 from enginemill.storage import read_json
@@ -22,6 +23,7 @@ _SHARED = ("backend", "model", "shapes", "shape_values", "data", "build", "bench
 
 def resolve(settings: Settings, precisions: Sequence[str]) -> dict[str, Any]:
     content = {key: _plain(getattr(settings, key)) for key in _SHARED}
+    content["model"] = _plain(with_shapes(settings.model, settings.shapes))
     for precision in precisions:
         reduced = precision != "fp32"
         budget, keep_float = _plain(settings.budget.at(precision)), _plain(settings.keep_float)

@@ -11,18 +11,25 @@ from unittest import mock
 import onnx_ir as ir
 from tf2onnx import tf_loader, tfonnx
 
-from enginemill.errors import InputError
+from enginemill.errors import InputError, reraise_if_ours
 from enginemill.export.names import CUT_ADVICE
+from enginemill.export.tensorflow.arithmetic import ARITHMETIC_RULES
 from enginemill.export.tensorflow.canonical import canonicalize
 from enginemill.export.tensorflow.graphdef import all_nodes, import_graph, node_of, plain_name
+from enginemill.export.tensorflow.held import Holder
+from enginemill.export.tensorflow.indexing import INDEXING_RULES, mend_indices
 from enginemill.export.tensorflow.library import first_line, tf
 from enginemill.export.tensorflow.program import Program
+from enginemill.export.tensorflow.quantizers import Quantizers
+from enginemill.export.tensorflow.resizing import RESIZING_RULES, mend_crops
 from enginemill.graph.editing import is_op
 from enginemill.graph.interface import is_plugin
 from enginemill.graph.repair import SPELT_OUT
+from enginemill.graph.rewriter import Rewriter
 from enginemill.signature import Array
 
 _OPSET = 18
+_RULES = {**ARITHMETIC_RULES, **INDEXING_RULES, **RESIZING_RULES}
 _LARGE_BYTES = 2**18
 # tf2onnx converts these without looking at the numbers in their operands.
 _BLIND_READERS = (
@@ -62,11 +69,14 @@ def convert(program: Program, traced: bool) -> ir.Model:
     with _failures() as failures, tf.Graph().as_default():
         try:
             graph_def = tf_loader.tf_optimize(inputs, outputs, graph_def)
+            quantizers = Quantizers(graph_def)
+            holder = Holder({**_RULES, "Identity": quantizers.rule})
             converted = tfonnx.process_tf_graph(
                 import_graph(graph_def),
                 continue_on_error=True,
                 opset=_OPSET,
-                custom_rewriter=[_select_as_where],
+                custom_rewriter=[_select_as_where, holder.hold],
+                use_default=quantizers.names,
                 input_names=inputs,
                 output_names=outputs,
             )
@@ -74,6 +84,7 @@ def convert(program: Program, traced: bool) -> ir.Model:
         except InputError:
             raise
         except Exception as error:
+            reraise_if_ours(error)
             # tf2onnx raises whatever it trips on, often well after the node that it logged.
             failures.append(f"tf2onnx cannot convert the graph: {first_line(error)}")
     if failures:
@@ -88,6 +99,10 @@ def convert(program: Program, traced: bool) -> ir.Model:
         # A tensor list becomes an Identity that still has the list's second input.
         if is_op(node, "Identity"):
             node.resize_inputs(1)
+    rewriter = Rewriter(model)
+    holder.write(rewriter)
+    mend_indices(rewriter)
+    mend_crops(rewriter)
     inlined = {node.name for node in graph_def.node if plain_name(node.name) != node.name}
     numbered = filter(_NUMBERED.search, (inlined | names) if traced else (inlined - names))
     model = canonicalize(model, program, (inlined | names) - set(numbered))
@@ -173,7 +188,8 @@ class _FailureLog(logging.Handler):
             operator = str(arguments[2]).partition("\n")[0].removeprefix("OP=")
             cause = first_line(record.exc_info[1] or Exception())
             self.failures.append(
-                f"The operator {operator} at node '{node}' cannot be converted: {cause}"
+                f"The operator {operator + ' ' if operator else ''}at node '{node}' cannot be "
+                f"converted: {cause}"
             )
 
 

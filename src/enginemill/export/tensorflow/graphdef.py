@@ -11,10 +11,15 @@ from enginemill.errors import InputError, name_list
 from enginemill.export.names import CUT_ADVICE, find_tensor
 from enginemill.export.tensorflow.library import first_line, tf
 from enginemill.export.tensorflow.program import Program
+from enginemill.signature import TensorSpec
 
 _CALL_SCOPE = re.compile(r"(?:Stateful)?PartitionedCall(?:_\d+)?/")
 _SHAPED_NAME = re.compile(r"(.+?)\s*\[((?:\s*-?\d+\s*,?)*)\]")
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_CHANGES_STATE = re.compile(
+    r"Assign(Add|Sub)?VariableOp|Resource(Scatter|Apply|StridedSliceAssign).*|RngReadAndSkip|RngSkip"
+    r"|Stateful(Standard|Truncated|Uniform|Random).*|Assign(Add|Sub)?|Scatter(Nd)?(Update|Add|Sub)"
+)
 _OUTSIDE_WORLD = re.compile(
     r".*(File|Files|PyFunc|Dataset|Reader|Summary|Rpc|Checkpoints).*"
     r"|(Save|Restore|Debug(Identity|Numeric)|LoadAndRemap|GenerateVocab|ImmutableConst|Abort).*"
@@ -89,7 +94,7 @@ def select(program: Program, graph_def: Any, settings: ModelSettings) -> Program
         _drop_barriers(graph_def)
     _prune(graph_def, [*outputs.values(), *(inputs.values() if shapes or whole else ())])
     for name, shape in shapes.items():
-        inputs[name] = _feed(graph_def, inputs[name], shape)
+        inputs[name] = feed(graph_def, inputs[name], shape)
     for node in graph_def.node:
         if _is_learning_phase(node):
             node.op = "Const"
@@ -108,6 +113,18 @@ def select(program: Program, graph_def: Any, settings: ModelSettings) -> Program
         raise InputError(f"The outputs also depend on {names}. Add that to model.inputs.")
     inputs = {name: tensor for name, tensor in inputs.items() if tensor in needed}
     return Program(inputs, outputs, graph_def, batched=program.batched)
+
+
+def input_specs(program: Program) -> list[TensorSpec]:
+    """The types and shapes of a selected program's inputs, which are all placeholders."""
+    nodes = {node.name: node for node in program.graph_def.node}
+    specs = []
+    for name, tensor in program.inputs.items():
+        entries = nodes[node_of(tensor)].attr
+        shape = tf.TensorShape(entries["shape"].shape if "shape" in entries else None)
+        sizes = None if shape.rank is None else tuple(shape.as_list())
+        specs.append(TensorSpec(name, tf.as_dtype(entries["dtype"].type).name, sizes))
+    return specs
 
 
 def _is_learning_phase(node: Any) -> bool:
@@ -167,6 +184,12 @@ def _check_operators(graph_def: Any) -> None:
         stream = node.attr.get("output_stream")
         if _OUTSIDE_WORLD.fullmatch(node.op) or (stream and stream.s.startswith(b"file:")):
             raise InputError(f"{where} uses files or Python code, as no engine can. {CUT_ADVICE}")
+        if _CHANGES_STATE.fullmatch(node.op):
+            raise InputError(
+                f"{where} changes a variable, and an engine keeps no state between calls. Save "
+                "the model without it: give a stateful layer its state as an input and an output, "
+                "and call random augmentation and dropout with training=False."
+            )
         if node.op in _VARIABLES:
             raise InputError(
                 f"The graph is not frozen: it lacks the values of the variable '{node.name}'. "
@@ -174,7 +197,7 @@ def _check_operators(graph_def: Any) -> None:
             )
 
 
-def _feed(graph_def: Any, tensor: str, shape: list[int] | None) -> str:
+def feed(graph_def: Any, tensor: str, shape: list[int] | None) -> str:
     """Make a tensor a placeholder, and return the placeholder's name."""
     node = next(node for node in graph_def.node if node.name == node_of(tensor))
     if node.op != "Placeholder":

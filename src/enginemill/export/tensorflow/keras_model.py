@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from enginemill.errors import InputError
+from enginemill.errors import InputError, reraise_if_ours
 from enginemill.export.tensorflow.keras_file import KerasFile, read_keras_file, refuse_code
 from enginemill.export.tensorflow.library import first_line, tf
 from enginemill.export.tensorflow.program import Program
@@ -28,6 +28,7 @@ def load_keras(path: Path, allow_lambda: bool) -> Program:
     except InputError:
         raise
     except Exception as error:
+        reraise_if_ours(error)
         # Keras has no exception of its own: a bad file raises whatever it happens to trip.
         raise InputError(
             f"Keras cannot load {path}: {first_line(error)} {_CUSTOM_ADVICE}"

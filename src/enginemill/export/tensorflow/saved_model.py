@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from enginemill.errors import InputError, name_list
+from enginemill.errors import InputError, name_list, reraise_if_ours
 from enginemill.export.tensorflow.library import first_line, tf
 from enginemill.export.tensorflow.program import Program
 
@@ -18,6 +18,7 @@ def load_saved_model(path: Path, signature: str) -> Program:
             # Only a file with several graphs needs a tag, and one with a single graph may lack it.
             loaded = tf.saved_model.load(str(folder), tags=[tf.saved_model.SERVING])
     except Exception as error:
+        reraise_if_ours(error)
         raise InputError(
             f"{folder} cannot be loaded as a SavedModel: {first_line(error)} "
             "Copy the whole folder again, with its variables/."

@@ -1,5 +1,7 @@
 """A frozen graph, SavedModel or Keras file as the source model."""
 
+import logging
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,18 +14,28 @@ from enginemill.errors import InputError
 from enginemill.export.runtime import RunError
 from enginemill.export.tensorflow.library import first_line, quietly, tf
 from enginemill.export.tensorflow.program import Program
-from enginemill.signature import Array, Arrays
+from enginemill.shapes.resolve import declare_profiles
+from enginemill.signature import Array, Arrays, TensorSpec
 
 with quietly():
+    from enginemill.export.tensorflow.bfloat16 import has_bfloat16, widen_bfloat16
     from enginemill.export.tensorflow.convert import convert, freeze
     from enginemill.export.tensorflow.frozen import load_frozen
-    from enginemill.export.tensorflow.graphdef import import_graph, select
+    from enginemill.export.tensorflow.graphdef import feed, import_graph, input_specs, select
     from enginemill.export.tensorflow.keras_model import load_keras
     from enginemill.export.tensorflow.saved_model import load_saved_model
+
+_SHAPE_ADVICE = (
+    "Some operators convert only at fixed sizes: if yours are, give them with --shape "
+    "(`shapes` in config)."
+)
+
+_log = logging.getLogger(__name__)
 
 
 class TensorFlowSource:
     framework = "TensorFlow"
+    converted = True
 
     def __init__(self, kind: str, path: Path, settings: ModelSettings) -> None:
         self._settings = settings
@@ -36,14 +48,36 @@ class TensorFlowSource:
                 self._program = load_frozen(path)
 
     def to_onnx(self) -> ir.Model:
+        """Some operators convert only at fixed sizes. Other models keep their dynamic axes."""
+        if self._is_widened:
+            _log.info("The model computes in bfloat16. It is exported, and judged, in FP32.")
+        traced = self._program.function is not None
         with quietly():
-            return convert(self._frozen(), traced=self._program.function is not None)
+            program = self._frozen()
+            inputs = input_specs(program)
+            try:
+                return convert(program, traced)
+            except InputError as error:
+                if not any(None in (spec.shape or ()) for spec in inputs):
+                    raise
+                shapes = _fixed_shapes(inputs, self._settings.fixed_shapes)
+                if not shapes:
+                    raise InputError(f"{error} {_SHAPE_ADVICE}") from error
+            program = self._frozen()
+            for name, shape in shapes.items():
+                feed(program.graph_def, program.inputs[name], shape)
+            return convert(program, traced)
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         program, settings = self._program, self._settings
         try:
             with quietly(), tf.device("/cpu:0"):
-                if program.function is None or settings.inputs or settings.outputs:
+                if (
+                    program.function is None
+                    or settings.inputs
+                    or settings.outputs
+                    or self._is_widened
+                ):
                     program, session = self._session
                     feeds = {tensor: inputs[name] for name, tensor in program.inputs.items()}
                     results = session.run(list(program.outputs.values()), feeds)
@@ -53,6 +87,11 @@ class TensorFlowSource:
         except (tf.errors.OpError, ValueError, TypeError) as error:
             raise RunError(first_line(error)) from error
         return dict(zip(program.outputs, map(np.asarray, results), strict=True))
+
+    @cached_property
+    def _is_widened(self) -> bool:
+        function = self._program.function
+        return has_bfloat16(function.graph.as_graph_def() if function else self._program.graph_def)
 
     @cached_property
     def _session(self) -> tuple[Program, Any]:
@@ -67,7 +106,21 @@ class TensorFlowSource:
             graph_def.CopyFrom(self._program.graph_def)
         else:
             graph_def = freeze(self._program.function)
+        if self._is_widened:
+            widen_bfloat16(graph_def)
         program = select(self._program, graph_def, self._settings)
         if not program.inputs:
             raise InputError("The graph has no placeholders. Name its inputs in model.inputs.")
         return program
+
+
+def _fixed_shapes(inputs: Sequence[TensorSpec], setting: Any) -> dict[str, list[int]]:
+    """The inputs with a dynamic axis that every profile fixes alike. Other axes are -1."""
+    profiles = declare_profiles(setting, None, inputs)
+    shapes = {}
+    for spec in inputs:
+        axes = zip(*(profile.shapes[spec.name] for profile in profiles), strict=True)
+        sizes = [each[0].max if each[0] and len(set(each)) == 1 else None for each in axes]
+        if tuple(sizes) != spec.shape:
+            shapes[spec.name] = [-1 if size is None else size for size in sizes]
+    return shapes

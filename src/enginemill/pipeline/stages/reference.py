@@ -9,4 +9,6 @@ from enginemill.streams.samples import Samples
 
 def run(layout: Layout, settings: Settings) -> None:
     signature, samples = Signature.read(layout.signature), Samples(layout.evaluation_samples)
-    write_reference(settings.model, layout.model, signature, samples, layout.reference)
+    write_reference(
+        settings.model, layout.model, signature, samples, layout.reference, samples.profiles
+    )
