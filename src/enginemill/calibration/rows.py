@@ -13,7 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from enginemill.axes import SEQUENCE, holding, spread
+from enginemill.axes import SEQUENCE, Meanings, holding, spread
 from enginemill.graph.editing import attribute, name_of
 from enginemill.precision.layers import Layer
 from enginemill.signature import Array, Batch
@@ -56,22 +56,35 @@ def leading_samples(batches: Iterable[Batch], count: int) -> list[Batch]:
 
 
 def split_padding(values: Array, batch: Batch, name: str) -> tuple[Array, Array | None]:
-    """The values at real positions and at padded ones, if the tensor has a row for each token.
+    """The values at real positions and at padded ones, if the tensor has a row for each token."""
+    valid = batch.valid
+    if valid is None:
+        return values, None
+    mask = _real_tokens(valid.tobytes(), valid.shape, batch.axes.get(name, ()), values.shape)
+    if mask is None:
+        return values, None
+    tokens, mask = values.reshape(mask.size, *values.shape[mask.ndim :]), mask.ravel()
+    if mask[: (real := np.count_nonzero(mask))].all():
+        return tokens[:real], tokens[real:]
+    return tokens[mask], tokens[~mask]
+
+
+@lru_cache(maxsize=64)
+def _real_tokens(
+    mask_bytes: bytes, mask_shape: tuple[int, ...], axes: Meanings, shape: tuple[int, ...]
+) -> Array | None:
+    """A mask over a tensor's leading axes. Most of a batch's tensors share a few of these.
 
     Along a last axis, padding stays: there lies the attention mask, whose range must hold it.
     """
-    valid, axes = batch.valid, batch.axes.get(name, ())
-    if valid is None or valid.all() or values.ndim - 1 in holding(SEQUENCE, axes):
-        return values, None
-    keep = spread(valid, axes, values.shape)
+    valid = np.frombuffer(mask_bytes, bool).reshape(mask_shape)
+    if valid.all() or len(shape) - 1 in holding(SEQUENCE, axes):
+        return None
+    keep = spread(valid, axes, shape)
     if keep is None or keep.shape[-1] > 1:
-        return values, None
+        return None
     rank = max((at + 1 for at, size in enumerate(keep.shape) if size > 1), default=1)
-    mask = np.broadcast_to(keep.reshape(keep.shape[:rank]), values.shape[:rank]).ravel()
-    tokens, real = values.reshape(mask.size, *values.shape[rank:]), np.count_nonzero(mask)
-    if mask[:real].all():
-        return tokens[:real], tokens[real:]
-    return tokens[mask], tokens[~mask]
+    return np.broadcast_to(keep.reshape(keep.shape[:rank]), shape[:rank]).copy()
 
 
 def unpadded(values: Array, batch: Batch, name: str = "") -> Array:
