@@ -1,7 +1,7 @@
 """What the axes of a tensor run along, and so which of its elements are padding or filler."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import EllipsisType
 
 import numpy as np
@@ -30,6 +30,16 @@ def translated(origins: Meanings, meanings: Mapping[str, str]) -> Meanings:
 def holding(meaning: str, axes: Meanings) -> list[int]:
     """The axes that run along this, alone or folded with others."""
     return [index for index, axis in enumerate(axes) if meaning in axis.split("*")]
+
+
+def class_axes(axes: Meanings, among: Sequence[int]) -> list[int]:
+    """The axis that holds the classes, or if that is unclear, all of `among` that might."""
+    return (
+        holding(CLASS, axes)
+        or [axis for axis in among if axes[axis] == FEATURES]
+        or [axis for axis in among if axes[axis] != SEQUENCE]
+        or list(among)
+    )
 
 
 def spread(valid: Mask, axes: Meanings, shape: tuple[int, ...]) -> Mask | None:

@@ -79,6 +79,14 @@ def test_an_empty_axis_is_filled_from_a_sample_that_has_values(tmp_path):
     assert np.array_equal(most.inputs["x"], np.ones((2, 5, 4)))
 
 
+def test_pixel_labels_are_checked_against_the_class_axis(tmp_path):
+    scores = floats("batch", 3, 8, 8, name="y")
+    origins = {"y": ("0", "features", "unknown", "unknown")}
+    signature = Signature((floats("batch", 8, 8),), (scores,), origins=origins)
+    path = save(tmp_path / "d.npz", x=noise(2, 8, 8), labels=np.full((2, 8, 8), 5))
+    assert "outside the model's 3 classes" in read(tmp_path, signature, path).warnings[0]
+
+
 def test_a_signature_with_nothing_traced_is_read_by_its_names():
     outputs = (floats("batch", "sequence", 4, name="tokens"), floats("batch", 4, name="pooled"))
     axes = settle_axes(Signature(bert().inputs, outputs))

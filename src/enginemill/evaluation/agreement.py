@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from enginemill.axes import BATCH, CLASS, FEATURES, SEQUENCE, Meanings, holding
+from enginemill.axes import BATCH, CLASS, FEATURES, Meanings, class_axes, holding
 from enginemill.signature import Array
 
 Reading = int | float | None
@@ -50,13 +50,7 @@ class Agreement:
             rows = keep.any(axis, keepdims=True) & ~np.isnan(expected).any(axis, keepdims=True)
             # Comparing scores rather than indices lets either of two tied classes agree.
             self._count(axis, chosen == expected.max(axis, keepdims=True), np.asarray(rows))
-        likely = (
-            holding(CLASS, axes)
-            or [axis for axis in wide if axes[axis] == FEATURES]
-            or [axis for axis in wide if axes[axis] != SEQUENCE]
-            or wide
-        )
-        self._likely |= {str(axis): axis for axis in likely}
+        self._likely |= {str(axis): axis for axis in class_axes(axes, wide)}
 
     def _count(self, reading: Reading, same: Array, counted: Array) -> None:
         self._answers[str(reading)] += int(np.count_nonzero(counted))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from enginemill.axes import BATCH, SEQUENCE
+from enginemill.axes import BATCH, SEQUENCE, class_axes
 from enginemill.errors import InputError
 from enginemill.shapes.axes import symbol
 from enginemill.signature import Array, Batch, TensorSpec
@@ -141,9 +141,12 @@ def _check_labels(
     if labels.size == len(labels):
         counts = class_counts(model.outputs)
     else:
-        scores = [s.shape or () for s in model.outputs if len(s.shape or ()) == labels.ndim + 1]
         counts = {
-            size for shape in scores for size in (shape[1], shape[-1]) if isinstance(size, int)
+            size
+            for spec in model.outputs
+            if len(spec.shape or ()) == labels.ndim + 1
+            for at in class_axes(model.layout.axes[spec.name], range(1, labels.ndim + 1))
+            if isinstance(size := (spec.shape or ())[at], int)
         }
     if not counts:
         return
