@@ -79,6 +79,12 @@ def test_an_empty_axis_is_filled_from_a_sample_that_has_values(tmp_path):
     assert np.array_equal(most.inputs["x"], np.ones((2, 5, 4)))
 
 
+@pytest.mark.parametrize("shape", [(0,), (0, 4)])
+def test_an_input_that_is_always_empty_is_one_sample(tmp_path, shape):
+    calibration, _ = prepare(tmp_path, model(floats(*shape)))
+    assert calibration.count == len(list(calibration.smallest())) == 500
+
+
 def test_pixel_labels_are_checked_against_the_class_axis(tmp_path):
     scores = floats("batch", 3, 8, 8, name="y")
     origins = {"y": ("0", "features", "unknown", "unknown")}

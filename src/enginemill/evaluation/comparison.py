@@ -1,23 +1,19 @@
-"""An engine's outputs against the source model's: gathered over batches, then judged."""
+"""An engine's outputs against the source model's, held to the budget."""
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
-from enginemill.axes import BATCH, UNKNOWN, Meanings
 from enginemill.config.budget import BudgetSettings, Limits, budget_key
-from enginemill.errors import InputError, nearest_names
+from enginemill.errors import InputError
 from enginemill.evaluation import checks, limits
 from enginemill.evaluation.checks import Check
-from enginemill.evaluation.difference import Difference
 from enginemill.evaluation.energy import SQNR_CAP_DB
-from enginemill.evaluation.labelled import Labelled, LabelledOutputs, PairedAccuracy, samples_needed
-from enginemill.evaluation.metric import Scores, UserMetric
-from enginemill.evaluation.padding import Padding
+from enginemill.evaluation.labelled import PairedAccuracy, samples_needed
+from enginemill.evaluation.measurements import Measurements
+from enginemill.evaluation.metric import Scores
 from enginemill.evaluation.timing import significant
-from enginemill.signature import Array, Arrays, Batch, Signature
-from enginemill.streams.axes import settle_axes
+from enginemill.signature import Arrays, Batch, Signature
 
 _WORST = {"max_abs_error": max, "sqnr_db": min, "cosine": min, "agreement": min}
 
@@ -53,62 +49,13 @@ class Comparison:
         signature: Signature | None = None,
         source_precision: str = "fp32",
     ) -> None:
-        """The `signature` tells the axes of samples that were stored without them."""
-        self._budget, self._precision, self._signature = budget, precision, signature
+        self._budget, self._precision = budget, precision
         self._source_precision = source_precision
         self._judged_precision = limits.judged_precision(precision, source_precision)
-        self._overall: dict[str, Difference] = {}
-        self._ends: dict[str, dict[str, Difference]] = {}
-        self._padding = Padding()
-        self._labelled = LabelledOutputs()
-        self._metric = UserMetric(budget.metric) if budget.metric else None
-        self._has_labels = False
+        self._measured = Measurements(budget, precision, signature)
 
     def add(self, batch: Batch, reference: Arrays, outputs: Arrays) -> None:
-        differences = self._ends.setdefault(batch.probe, {}) if batch.probe else self._overall
-        axes = {name: self._axes(batch, name, array.ndim) for name, array in reference.items()}
-        for name in self._judged(reference):
-            if name not in differences:
-                asked = limits.own_limits(self._budget, self._precision, name)
-                differences[name] = Difference(
-                    *limits.tolerance(asked), asked.agreement is not None
-                )
-            keep = self._padding.real_positions(
-                name, batch.valid, axes[name], reference[name].shape
-            )
-            arrays = (reference[name], outputs[name], keep)
-            expected, found, real = (batch.without_filler(array, axes[name]) for array in arrays)
-            differences[name].add(expected, found, real, axes[name], batch.count)
-            expected, found, real = (_by_label(batch, array, axes[name]) for array in arrays)
-            self._labelled.add(name, batch.labels, expected, found, real, axes[name])
-        if batch.labels is not None:
-            self._has_labels = True
-            if self._metric:
-                source, engine = (
-                    {name: _by_label(batch, array, axes[name]) for name, array in each.items()}
-                    for each in (reference, outputs)
-                )
-                self._metric.add(batch.labels, source, engine)
-
-    def _axes(self, batch: Batch, name: str, rank: int) -> Meanings:
-        if not batch.axes and self._signature is None:
-            return (BATCH, *[UNKNOWN] * rank)[:rank]
-        axes = batch.axes.get(name, self._signature_axes.get(name, ()))
-        return axes if len(axes) == rank else (UNKNOWN,) * rank
-
-    @cached_property
-    def _signature_axes(self) -> dict[str, Meanings]:
-        return settle_axes(self._signature) if self._signature else {}
-
-    def _judged(self, reference: Arrays) -> list[str]:
-        for name in self._budget.outputs:
-            if name not in reference:
-                raise InputError(
-                    f"budget.outputs names '{name}', which is not an output of the model. "
-                    + nearest_names(name, reference)
-                )
-        ignored = {name for name, output in self._budget.outputs.items() if output.ignore}
-        return [name for name in reference if name not in ignored]
+        self._measured.add(batch, reference, outputs)
 
     def judge(self, *, final: bool = True, estimated: tuple[str, float] | None = None) -> Judgement:
         """Hold what was added to the budget.
@@ -116,18 +63,24 @@ class Comparison:
         A search passes `final=False`: its samples may lack the labels that a limit needs, and it
         has no use for intervals. `estimated` is then an output and its estimated accuracy loss.
         """
-        judgement = Judgement(notes=self._padding.notes())
-        scores = self._metric.scores() if self._metric else None
-        labelled = self._labelled.best()
+        judgement = Judgement(notes=self._measured.padding.notes())
+        scores = self._measured.metric.scores() if self._measured.metric else None
+        labelled = self._measured.labelled.best()
         labelled_name = labelled.output if labelled else estimated[0] if estimated else None
-        unclear = [name for name in self._overall if not self._choose_reading(name, labelled)]
-        kinds = {name: self._kind(name, name == labelled_name, scores) for name in self._overall}
+        unclear = [
+            name
+            for name in self._measured.overall
+            if not self._measured.choose_reading(name, labelled)
+        ]
+        kinds = {
+            name: self._kind(name, name == labelled_name, scores) for name in self._measured.overall
+        }
         if final:
             limits.check_all_apply(self._budget, self._precision, kinds)
 
         by_labels: dict[str, Any] = {}
         metric_judges = self._budget.limits(self._precision).metric_drop is not None or not kinds
-        for name, difference in self._overall.items():
+        for name, difference in self._measured.overall.items():
             held = self._held(name, kinds[name], judgement)
             metric_judges |= held.metric_drop is not None
             checked = held.agreement is not None and difference.floating
@@ -166,7 +119,7 @@ class Comparison:
                 judgement.figures[key] = worst(values)
         judgement.figures |= by_labels
         self._add_metric(scores, metric_judges, final, judgement)
-        if self._has_labels and not labelled and not scores:
+        if self._measured.has_labels and not labelled and not scores:
             judgement.notes.append(
                 "The labels were not used: they are not one class index for each row of any "
                 "output. Name a budget.metric to score them."
@@ -177,16 +130,6 @@ class Comparison:
                 "Remove an `ignore` from budget.outputs, or name a budget.metric."
             )
         return judgement
-
-    def _choose_reading(self, name: str, labelled: Labelled | None) -> bool:
-        """Read an output as answers in one way at all shapes. Says whether that way is sure."""
-        answers = self._overall[name].answers
-        readings = answers.likely_readings()
-        if labelled and labelled.output == name and answers.answers(labelled.reading):
-            readings = [labelled.reading]
-        for differences in (self._overall, *self._ends.values()):
-            differences[name].reading = readings[0] if readings else None
-        return len(readings) < 2
 
     def _held(self, name: str, kind: limits.OutputKind, judgement: Judgement) -> Limits:
         if asked := limits.asked_limits(self._budget, self._precision, name, kind):
@@ -202,7 +145,7 @@ class Comparison:
         return limits.default_limits(self._precision, self._source_precision, kind)
 
     def _kind(self, name: str, labelled: bool, scores: Scores | None) -> limits.OutputKind:
-        difference = self._overall[name]
+        difference = self._measured.overall[name]
         own = self._budget.outputs.get(name)
         asked = own is not None and own.limits(self._precision).agreement is not None
         classes = difference.answers.one_row_each or difference.answers.class_stated
@@ -212,7 +155,7 @@ class Comparison:
         )
 
     def _output_checks(self, name: str, held: Limits, judgement: Judgement) -> list[Check]:
-        overall = self._overall[name]
+        overall = self._measured.overall[name]
         elementwise = replace(held, metric_drop=None) != Limits()
         found = checks.soundness_checks(name, overall, elementwise)
         if elementwise and not overall.elements:
@@ -220,7 +163,7 @@ class Comparison:
         elif elementwise:
             found += checks.tensor_checks(name, overall, held)
             found += checks.part_checks(name, overall, held)
-        for end, differences in self._ends.items():
+        for end, differences in self._measured.ends.items():
             subject, difference = f"{name} at the {end} shape", differences[name]
             at_end = checks.soundness_checks(subject, difference, elementwise)
             if elementwise and difference.elements:
@@ -254,7 +197,9 @@ class Comparison:
             "samples."
         )
         asked = limits.own_limits(self._budget, self._precision, name).accuracy_drop
-        default = limits.unlabelled_default(self._judged_precision, self._overall[name].floating)
+        default = limits.unlabelled_default(
+            self._judged_precision, self._measured.overall[name].floating
+        )
         return replace(default, accuracy_drop=asked)
 
     def _accuracy_check(
@@ -271,13 +216,13 @@ class Comparison:
             f"{name}: {100 * score.drop:.2f} points of accuracy lost (95% interval "
             f"{100 * low:.2f} to {100 * high:.2f}), budget {100 * limit:g}"
         )
-        sqnr_db = self._overall[name].energy.sqnr_db
+        sqnr_db = self._measured.overall[name].energy.sqnr_db
         return checks.drop_check(text, limit - score.drop, limit, (low, high), sqnr_db)
 
     def _add_metric(
         self, scores: Scores | None, judges: bool, final: bool, judgement: Judgement
     ) -> None:
-        if self._metric is None:
+        if self._measured.metric is None:
             return
         if scores is None:
             judgement.notes.append("budget.metric was not computed: the samples have no labels.")
@@ -287,7 +232,7 @@ class Comparison:
             judgement.checks.append(Check(f"the metric is {scores.engine}", -SQNR_CAP_DB))
             return
         judgement.figures["metric"] = significant(scores.engine, 6)
-        interval = self._metric.drop_interval(scores.drop) if final else None
+        interval = self._measured.metric.drop_interval(scores.drop) if final else None
         spread = "no interval from so few batches"
         if interval:
             judgement.figures["metric_drop_interval"] = [significant(end) for end in interval]
@@ -298,12 +243,7 @@ class Comparison:
                 limit = limits.METRIC_DROP_SHARE * abs(scores.reference)
             text = f"metric: {scores.drop:.4g} lost ({spread}), budget {limit:.4g}"
             slack = (limit - scores.drop) / (abs(scores.reference) or 1)
-            sqnr_db = min((d.energy.sqnr_db for d in self._overall.values()), default=SQNR_CAP_DB)
+            sqnr_db = min(
+                (d.energy.sqnr_db for d in self._measured.overall.values()), default=SQNR_CAP_DB
+            )
             judgement.checks.append(checks.drop_check(text, slack, limit, interval, sqnr_db))
-
-
-def _by_label(batch: Batch, array: Array, axes: Meanings) -> Array:
-    """An output less its filler. Labels go by the first axis, unless the graph shows otherwise."""
-    return (
-        batch.without_filler(array) if axes[:1] == (UNKNOWN,) else batch.without_filler(array, axes)
-    )

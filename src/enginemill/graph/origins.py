@@ -3,15 +3,21 @@
 Sizes cannot tell this: a pooled output may be as wide as the sequence is long.
 """
 
-import math
 from collections.abc import Iterable, Sequence
-from itertools import groupby
-from typing import NamedTuple
 
 import onnx_ir as ir
 
 from enginemill.axes import FEATURES, OTHER, UNKNOWN, Meanings
 from enginemill.graph.editing import attribute, constant, is_op, name_of, operand
+from enginemill.graph.folded_axes import (
+    Axis,
+    Part,
+    altered,
+    axis_size,
+    from_inputs,
+    reordered,
+    reshaped,
+)
 from enginemill.graph.repair import named_axis
 from enginemill.graph.tracing import Trace, bodies
 
@@ -38,16 +44,6 @@ _IN_PLACE = (
     *("Shrink", "Sigmoid", "Sign", "Sin", "Sinh", "Softmax", "Softplus", "Softsign"),
     *("SpaceToDepth", "Split", "Sqrt", "Swish", "Tan", "Tanh", "ThresholdedRelu", "Tile", "Trilu"),
 )
-
-
-class _Part(NamedTuple):
-    origin: int | str
-    """The number of an input axis, or FEATURES, OTHER or UNKNOWN."""
-    size: int
-
-
-_Axis = tuple[_Part, ...]
-"""Several parts where a Reshape folded axes together, outermost first."""
 
 
 def axis_origins(model: ir.Model) -> dict[str, Meanings]:
@@ -85,17 +81,17 @@ def _best_trace(model: ir.Model) -> Trace:
 
 class _Walk:
     def __init__(self, model: ir.Model) -> None:
-        self.axes: dict[ir.Value, list[_Axis]] = {}
+        self.axes: dict[ir.Value, list[Axis]] = {}
         self._trace = _best_trace(model)
         self._lined_up_with: list[int] = []
         self._named: dict[int | str | None, int] = {}
         for value in model.graph.inputs:
             if not value.is_initializer() and (sizes := self._sizes(value)) is not None:
                 pairs = zip(map(named_axis, value.shape or ()), sizes, strict=True)
-                self.axes[value] = [(_Part(self._number(*pair), pair[1]),) for pair in pairs]
+                self.axes[value] = [(Part(self._number(*pair), pair[1]),) for pair in pairs]
         self._walk(model.graph)
 
-    def spelt(self, axis: _Axis) -> str:
+    def spelt(self, axis: Axis) -> str:
         origins = (self._first(at) if isinstance(at, int) else at for at, _ in axis)
         return "*".join(map(str, origins))
 
@@ -117,9 +113,9 @@ class _Walk:
         shape = self._trace.shape(value)
         return None if shape is None else [size if isinstance(size, int) else 0 for size in shape]
 
-    def _of(self, value: ir.Value | None) -> list[_Axis] | None:
+    def _of(self, value: ir.Value | None) -> list[Axis] | None:
         if value is not None and value.is_initializer():
-            return [(_Part(OTHER, size),) for size in self._sizes(value) or ()]
+            return [(Part(OTHER, size),) for size in self._sizes(value) or ()]
         return None if value is None else self.axes.get(value)
 
     def _walk(self, graph: ir.Graph) -> None:
@@ -128,34 +124,34 @@ class _Walk:
                 self._walk(body)
             given = [self._of(value) for value in node.inputs if value]
             settled = not bodies(node) and all(
-                axes is not None and not any(map(_from_inputs, axes)) for axes in given
+                axes is not None and not any(map(from_inputs, axes)) for axes in given
             )
             for index, value in enumerate(node.outputs):
                 if (sizes := self._sizes(value)) is None:
                     continue
                 found = None if node in self._trace.faults else self._result(node, index, sizes)
                 if found is None or len(found) != len(sizes):
-                    found = [(_Part(OTHER if settled else UNKNOWN, size),) for size in sizes]
+                    found = [(Part(OTHER if settled else UNKNOWN, size),) for size in sizes]
                 names = list(map(named_axis, value.shape or ()))
                 if len(names) != len(sizes):
                     names = [None] * len(sizes)
                 self.axes[value] = list(map(self._fitted, found, sizes, names))
 
-    def _fitted(self, axis: _Axis, size: int, name: int | str | None) -> _Axis:
+    def _fitted(self, axis: Axis, size: int, name: int | str | None) -> Axis:
         """An axis at the size that it turns out to have. Its name tells what operators did not."""
         if size == 1:
-            return (_Part(OTHER, 1),)
-        if not size or _size(axis) != size:
-            axis = _altered([axis], size)
+            return (Part(OTHER, 1),)
+        if not size or axis_size(axis) != size:
+            axis = altered([axis], size)
         if axis[0].origin == UNKNOWN and name in self._named:
-            return (_Part(self._named[name], size),)
+            return (Part(self._named[name], size),)
         return axis
 
-    def _result(self, node: ir.Node, index: int, sizes: list[int]) -> list[_Axis] | None:
+    def _result(self, node: ir.Node, index: int, sizes: list[int]) -> list[Axis] | None:
         """The axes of one of a node's outputs, or None where no rule tells."""
         given = [self._of(value) for value in node.inputs]
         if is_op(node, "Shape", "Size"):
-            return [(_Part(OTHER, size),) for size in sizes]
+            return [(Part(OTHER, size),) for size in sizes]
         if is_op(node, "If"):
             branches = [self._of(body.outputs[index]) for body in bodies(node)]
             spelt = [list(map(self.spelt, axes or ())) for axes in branches]
@@ -172,7 +168,7 @@ class _Walk:
         axis = attribute(node, "axis", 0) % max(len(first), 1)
         match node.op_type:
             case "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze":
-                return _reshaped(first, sizes)
+                return reshaped(first, sizes)
             case "Transpose":
                 return [first[at] for at in attribute(node, "perm") or range(len(first))[::-1]]
             case "Slice":
@@ -180,22 +176,22 @@ class _Walk:
                 forwards = steps is None or ((by := constant(steps)) is not None and by.min() > 0)
                 sliced = constant(operand(node, 3))
                 turned = range(len(first)) if sliced is None else sliced % len(first)
-                return first if forwards else _reordered(first, turned)
+                return first if forwards else reordered(first, turned)
             case "TopK":
-                return _reordered(first, [attribute(node, "axis", -1) % len(first)])
+                return reordered(first, [attribute(node, "axis", -1) % len(first)])
             case "Gather" if given[1] is not None:
                 return [*first[:axis], *given[1], *first[axis + 1 :]]
             case "OneHot":
                 at = attribute(node, "axis", -1) % len(sizes)
-                return [*first[:at], (_Part(OTHER, sizes[at]),), *first[at:]]
+                return [*first[:at], (Part(OTHER, sizes[at]),), *first[at:]]
             case "Concat" if all(axes and len(axes) == len(sizes) for axes in given):
                 columns = zip(*filter(None, given), strict=True)
                 return [
-                    _altered(column, size) if at == axis else self._lined_up(column, size)
+                    altered(column, size) if at == axis else self._lined_up(column, size)
                     for at, (column, size) in enumerate(zip(columns, sizes, strict=True))
                 ]
             case "Conv" | "ConvInteger" | "ConvTranspose" | "QLinearConv" if len(sizes) > 1:
-                return [first[0], (_Part(FEATURES, sizes[1]),), *first[2:]]
+                return [first[0], (Part(FEATURES, sizes[1]),), *first[2:]]
             case "Gemm" if len(first) == len(given[1] or ()) == 2:
                 left = first[::-1] if attribute(node, "transA") else first
                 right = (given[1] or [])[:: -1 if attribute(node, "transB") else 1]
@@ -205,18 +201,18 @@ class _Walk:
                 return self._product(first, given[3 if node.op_type[0] == "Q" else 1], sizes)
             case "GRU" | "LSTM" | "RNN" if len(first) == 3 and not attribute(node, "layout"):
                 states = [axes[1] for axes in given[5:7] if axes and len(axes) == 3]
-                batch = self._lined_up([first[1], *states], _size(first[1]))
-                last = [(_Part(OTHER, sizes[-3]),), batch, (_Part(FEATURES, sizes[-1]),)]
+                batch = self._lined_up([first[1], *states], axis_size(first[1]))
+                last = [(Part(OTHER, sizes[-3]),), batch, (Part(FEATURES, sizes[-1]),)]
                 return last if index else [first[0], *last]
         return None
 
     def _product(
-        self, left: list[_Axis], right: list[_Axis] | None, sizes: list[int]
-    ) -> list[_Axis] | None:
+        self, left: list[Axis], right: list[Axis] | None, sizes: list[int]
+    ) -> list[Axis] | None:
         if not left or not right:
             return None
         columns = [
-            axis if _from_inputs(axis) else (_Part(FEATURES, _size(axis)),)
+            axis if from_inputs(axis) else (Part(FEATURES, axis_size(axis)),)
             for axis in right[1:][-1:]
         ]
         inner = [*left[:-1][-1:], *columns]
@@ -224,18 +220,18 @@ class _Walk:
         return [*(outer or ()), *inner]
 
     def _broadcast(
-        self, operands: Sequence[list[_Axis] | None], sizes: list[int]
-    ) -> list[_Axis] | None:
-        unranked = [(_Part(UNKNOWN, size),) for size in sizes]
+        self, operands: Sequence[list[Axis] | None], sizes: list[int]
+    ) -> list[Axis] | None:
+        unranked = [(Part(UNKNOWN, size),) for size in sizes]
         ranked = [unranked if axes is None else axes for axes in operands]
         return [
             self._lined_up([axes[at] for axes in ranked if len(axes) >= -at], sizes[at])
             for at in range(-len(sizes), 0)
         ]
 
-    def _lined_up(self, axes: Iterable[_Axis], size: int) -> _Axis:
+    def _lined_up(self, axes: Iterable[Axis], size: int) -> Axis:
         """One axis for several whose positions go together. Those of the inputs become one."""
-        alike = [axis for axis in axes if _size(axis) == size]
+        alike = [axis for axis in axes if axis_size(axis) == size]
         followed = [axis for axis in alike if any(isinstance(part.origin, int) for part in axis)]
         for axis in followed[1:]:
             if [part.size for part in axis] == [part.size for part in followed[0]]:
@@ -243,31 +239,10 @@ class _Walk:
                     if isinstance(one, int) and isinstance(other, int):
                         low, high = sorted((self._first(one), self._first(other)))
                         self._lined_up_with[high] = low
-        return followed[0] if followed else _altered(alike, size)
+        return followed[0] if followed else altered(alike, size)
 
 
-def _size(axis: _Axis) -> int:
-    return math.prod(part.size for part in axis)
-
-
-def _from_inputs(axis: _Axis) -> bool:
-    return any(part.origin not in (FEATURES, OTHER) for part in axis)
-
-
-def _altered(axes: Sequence[_Axis], size: int) -> _Axis:
-    """An axis made from these, whose positions are no longer theirs."""
-    if any(map(_from_inputs, axes)):
-        return (_Part(UNKNOWN, size),)
-    features = any(len(axis) == 1 and axis[0].origin == FEATURES for axis in axes)
-    return (_Part(FEATURES if features else OTHER, size),)
-
-
-def _reordered(axes: list[_Axis], which: Iterable[int]) -> list[_Axis]:
-    moved = set(which)
-    return [_altered([axis], _size(axis)) if at in moved else axis for at, axis in enumerate(axes)]
-
-
-def _reduced(node: ir.Node, axes: list[_Axis], sizes: list[int]) -> list[_Axis] | None:
+def _reduced(node: ir.Node, axes: list[Axis], sizes: list[int]) -> list[Axis] | None:
     if len(axes) == len(sizes) or not sizes:
         return axes[: len(sizes)]
     gone = attribute(node, "axes", constant(operand(node, 1)))
@@ -276,36 +251,3 @@ def _reduced(node: ir.Node, axes: list[_Axis], sizes: list[int]) -> list[_Axis] 
     if gone is None:
         return None
     return [axis for at, axis in enumerate(axes) if at not in {each % len(axes) for each in gone}]
-
-
-def _reshaped(axes: list[_Axis], sizes: list[int]) -> list[_Axis] | None:
-    """Deal the parts of the old axes out to the new ones, in order."""
-    parts = [part for axis in axes for part in axis if part.size != 1]
-    if not all(sizes) or math.prod(sizes) != _size(tuple(parts)):
-        return None
-    result = []
-    for size in sizes:
-        taken: list[_Part] = []
-        while (wanted := size // _size(tuple(taken))) > 1:
-            part = parts.pop(0)
-            if wanted % part.size:
-                # The new axis ends inside this part, or inside one after it.
-                cut = [(part,)]
-                while math.prod(map(_size, cut)) % wanted:
-                    cut.append((parts.pop(0),))
-                origin = UNKNOWN if any(map(_from_inputs, cut)) else OTHER
-                part = _Part(origin, wanted)
-                if (rest := math.prod(map(_size, cut)) // wanted) > 1:
-                    parts.insert(0, _Part(origin, rest))
-            taken.append(part)
-        result.append(_folded(taken))
-    return result
-
-
-def _folded(parts: list[_Part]) -> _Axis:
-    """Neighbours that come from no input axis become one part."""
-    axis: list[_Part] = []
-    for followed, group in groupby(parts, lambda part: isinstance(part.origin, int)):
-        run = tuple(group)
-        axis += run if followed else _altered([run], _size(run))
-    return tuple(axis) or (_Part(OTHER, 1),)

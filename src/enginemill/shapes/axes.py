@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from enginemill.signature import TensorSpec
 
-_NOT_A_BATCH = re.compile(r"seq|time|len|height|width|frames|tokens", re.IGNORECASE)
+_NOT_A_BATCH = re.compile(r"seq|time|len|height|width|frames|tokens|past", re.IGNORECASE)
 
 
 def find_input(name: str, known: Collection[str]) -> str | None:

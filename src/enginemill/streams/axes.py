@@ -143,7 +143,10 @@ def _fixed_batch(
     firsts = {
         spec.name: spec.shape[0]
         for spec in inputs
-        if spec.shape and isinstance(spec.shape[0], int) and origins[spec.name][0] not in denied
+        if spec.shape
+        and isinstance(spec.shape[0], int)
+        and spec.shape[0]
+        and origins[spec.name][0] not in denied
     }
 
     def evidence(spec: TensorSpec) -> tuple[bool, bool, int, int]:

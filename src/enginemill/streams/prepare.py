@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from enginemill.axes import BATCH, OTHER
 from enginemill.config.data import SYNTHETIC_STREAMS, DataSettings
 from enginemill.errors import InputError
 from enginemill.progress import track
-from enginemill.shapes.axes import find_input, may_be_batch
 from enginemill.shapes.limits import MAX_SAMPLES
 from enginemill.shapes.memory import check_memory
 from enginemill.shapes.profile import write_profiles
@@ -31,6 +29,7 @@ from enginemill.streams.shaped import probes
 from enginemill.streams.sources import choose_stream, read_pieces
 from enginemill.streams.survey import (
     Survey,
+    UnexplainedAxes,
     differences,
     observed_shapes,
     scaled_twice,
@@ -166,14 +165,12 @@ class _Split:
 def _read(split: _Split, held_out: _Split | None, warn: Warn) -> None:
     reading = split.reading
     model = reading.model
-    suspects = _unexplained_axes(reading)
+    unexplained = UnexplainedAxes(reading)
     for piece in track(read_pieces(split.stream, reading), f"Reading {reading.split} data"):
         batch = conform(piece, model, warn, own_labels=split.stream == "generator")
         if not batch.size:
             continue
-        suspects = [
-            (name, at) for name, at in suspects if batch.inputs[name].shape[at] == batch.size
-        ]
+        unexplained.add(batch)
         held = np.zeros(1, bool)
         if held_out:
             # Choosing by content keeps a sample's copies together, and ignores their order.
@@ -191,35 +188,7 @@ def _read(split: _Split, held_out: _Split | None, warn: Warn) -> None:
         held_out.close()
     elif not split.writer.count:
         raise InputError(f"{reading.source.path} holds no samples. Check {reading.key}.path.")
-    if suspects:
-        name, at = suspects[0]
-        axes = [
-            BATCH if at == index else each for index, each in enumerate(model.layout.axes[name])
-        ]
-        raise InputError(
-            f"Axis {at} of '{name}' has the batch's size in all of {reading.source.path}, but the "
-            "graph does not show whether it is the batch axis. Give its range with --shape "
-            f"(`shapes` in config), or if it is, give --set '+data.axes.{name}=[{','.join(axes)}]'."
-        )
-
-
-def _unexplained_axes(reading: Reading) -> list[tuple[str, int]]:
-    """Open axes that might be the batch's, in inputs that seem to have none.
-
-    A range taken from the data would hold such an axis still while the batch grew.
-    """
-    model = reading.model
-    profile = model.declared[0]
-    ranges = [profile.shapes[name][at] for name, at in profile.batch_axes.items()]
-    if all(axis and axis.min == axis.max for axis in ranges):
-        return []
-    return [
-        (spec.name, at)
-        for spec in model.specs
-        if spec.name not in profile.batch_axes and not find_input(spec.name, reading.settings.axes)
-        for at, axis in enumerate(profile.shapes[spec.name])
-        if axis is None and model.layout.axes[spec.name][at] == OTHER and may_be_batch(spec, at)
-    ]
+    unexplained.check()
 
 
 def _share(calibration: _Split, evaluation: _Split, warn: Warn) -> None:

@@ -18,11 +18,6 @@ from enginemill.streams.ordering import sorted_on_disk
 from enginemill.streams.roles import find_roles, tie_axes
 from enginemill.streams.rows import Layout
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2"),
-)
-
 
 @dataclass(frozen=True)
 class ModelInputs:

@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from enginemill.axes import BATCH, OTHER
+from enginemill.errors import InputError
+from enginemill.shapes.axes import find_input, may_be_batch
 from enginemill.shapes.profile import Shape, ShapeRange
 from enginemill.signature import Batch
 from enginemill.streams.duplicates import Digests
@@ -48,6 +51,44 @@ class Survey:
         if count < _FEWEST_VALUES:
             return None
         return total / count, math.sqrt(max(squares / count - (total / count) ** 2, 0))
+
+
+class UnexplainedAxes:
+    """Open axes that have the batch's size in all the data, in inputs that seem to have no batch.
+
+    A range taken from the data would hold such an axis still while the batch grew.
+    """
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        model, profile = reading.model, reading.model.declared[0]
+        ranges = [profile.shapes[name][at] for name, at in profile.batch_axes.items()]
+        batch_varies = not all(axis and axis.min == axis.max for axis in ranges)
+        self._axes = [
+            (spec.name, at)
+            for spec in (model.specs if batch_varies else ())
+            if spec.name not in profile.batch_axes
+            and not find_input(spec.name, reading.settings.axes)
+            for at, axis in enumerate(profile.shapes[spec.name])
+            if axis is None and model.layout.axes[spec.name][at] == OTHER and may_be_batch(spec, at)
+        ]
+
+    def add(self, batch: Batch) -> None:
+        self._axes = [
+            (name, at) for name, at in self._axes if batch.inputs[name].shape[at] == batch.size
+        ]
+
+    def check(self) -> None:
+        if not self._axes:
+            return
+        name, at = self._axes[0]
+        axes = list(self._reading.model.layout.axes[name])
+        axes[at] = BATCH
+        raise InputError(
+            f"Axis {at} of '{name}' has the batch's size in all of {self._reading.source.path}, "
+            "but the graph does not show whether it is the batch axis. Give its range with --shape "
+            f"(`shapes` in config), or if it is, give --set '+data.axes.{name}=[{','.join(axes)}]'."
+        )
 
 
 def observed_shapes(surveys: Sequence[Survey], model: ModelInputs) -> dict[str, ShapeRange]:
