@@ -18,9 +18,11 @@ LAYERS = {
 def near_the_limits(tmp_path, op):
     """Weights and inputs near the top of their ranges, so that most pairs of products are large."""
     given, result, weights = LAYERS[op]
-    text = f"(float[{given}] x) => (float[{result}] y) {{ y = {op}(x, w) }}"
+    # ONNX Runtime runs a Conv in INT8 only if its result is quantized too, as for a second layer.
+    text = f"(float[{given}] x) => (float[{result}] y) {{ h = {op}(x, w)  y = {op}(h, same) }}"
+    same = np.eye(16, dtype=np.float32).reshape(16, 16, *weights[2:])
     shape = (8, *map(int, given.split(",")[1:]))
-    model = graph(text, w=1 + normal(*weights, scale=0.01))
+    model = graph(text, w=1 + normal(*weights, scale=0.01), same=same)
     return Bench(tmp_path, model, {"x": 1 + normal(*shape, scale=0.01)})
 
 
@@ -40,11 +42,14 @@ def test_weight_bits_follow_the_instruction_set(monkeypatch, machine, flags, bit
 @pytest.mark.parametrize("op", LAYERS)
 @pytest.mark.parametrize("backend", BACKENDS[1:])
 def test_the_largest_products_do_not_saturate(tmp_path, backend, op):
-    assert near_the_limits(tmp_path, op).build(backend=backend, **PLAIN).sqnr_db() > 35
+    bench = near_the_limits(tmp_path, op).build(backend=backend, **PLAIN)
+    assert bench.sqnr_db() > 35
+    with bench.engine() as engine:
+        assert "int8" in [run.precision for run in engine.runner.layers(bench.inputs)]
 
 
 @pytest.mark.parametrize("backend", BACKENDS[1:])
-def test_a_residual_network_keeps_its_accuracy(tmp_path, backend):
+def test_a_residual_network_does_not_saturate(tmp_path, backend):
     bench = Bench(tmp_path, residual_network(), {"x": normal(16, 8, 8, 8)}).build(backend=backend)
     checked(bench)
     assert bench.sqnr_db() > 30
@@ -56,7 +61,7 @@ def test_a_kernel_that_saturates_is_found_at_fault(tmp_path, monkeypatch, backen
     bench = near_the_limits(tmp_path, "Conv").build(backend=backend, **PLAIN)
     if bench.sqnr_db() > 35:
         pytest.skip("This runtime's kernels do not saturate on this CPU.")
-    with pytest.raises(InputError, match=r"is at fault.* Conv node 'y_node'"):
+    with pytest.raises(InputError, match=r"is at fault.* Conv node 'h_node'"):
         checked(bench)
 
 

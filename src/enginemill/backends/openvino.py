@@ -42,7 +42,7 @@ def _explained(action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not isinstance(error, RuntimeError) and "openvino" not in type(error).__module__:
+        if type(error) is not RuntimeError and "openvino" not in type(error).__module__:
             raise
         lines = [line for line in str(error).splitlines() if line and "src/" not in line]
         raise InputError(
