@@ -89,7 +89,9 @@ def test_a_bad_option_gets_one_message(tmp_path, monkeypatch, capsys, option, me
 def test_an_enormous_shape_is_refused_under_a_memory_cap(tmp_path):
     write_model(tmp_path / "tiny.onnx")
     command = "ulimit -v 1048576; enginemill verify tiny.onnx --shape 100000x100000x100000"
-    [line] = run(tmp_path, "sh", "-c", command, status=2, OPENBLAS_NUM_THREADS="1").splitlines()
+    lines = run(tmp_path, "sh", "-c", command, status=2, OPENBLAS_NUM_THREADS="1").splitlines()
+    # On a busy machine a stage is slow enough to be announced.
+    [line] = [each for each in lines if not each.endswith(" ...")]
     assert "over the limit" in line
 
 
