@@ -12,17 +12,20 @@ from enginemill.backends.registry import get_backend
 from enginemill.config.benchmark import BenchmarkSettings
 from enginemill.config.budget import BudgetSettings
 from enginemill.errors import InputError
-from enginemill.evaluation.benchmark import benchmark_engine, shapes_to_time
+from enginemill.evaluation.benchmark import benchmark_engine
 from enginemill.evaluation.compare import compare_engine
 from enginemill.evaluation.host import OtherWork
+from enginemill.evaluation.timed_shapes import shapes_to_time
 from enginemill.report.page import write_report
 from enginemill.report.plots import write_plots
 from enginemill.shapes.profile import Profile, ShapeRange
 from enginemill.signature import Batch, Signature, TensorSpec
 from enginemill.storage import write_json
-from enginemill.streams.samples import Samples, write_samples
+from enginemill.streams.rows import Layout
+from enginemill.streams.samples import Samples, SampleWriter, write_samples
 from tests.evaluation.judging import normal
 from tests.report.projects import CONVERSION
+from tests.workbench import graph
 
 GRAPH = """
 <ir_version: 10, opset_import: ["": 19]>
@@ -132,10 +135,31 @@ def test_benchmark_file(tmp_path, monkeypatch):
 
 def test_batch_sizes_find_their_profile():
     fixed = [Profile({"x": ShapeRange(*[(size, 4)] * 3)}) for size in (1, 4)]
-    assert shapes_to_time(fixed, [4]) == [{"x": (4, 4)}]
-    assert shapes_to_time(fixed, []) == [{"x": (1, 4)}, {"x": (4, 4)}]
+    assert shapes_to_time(fixed, [4], {}) == [{"x": (4, 4)}]
+    assert shapes_to_time(fixed, [], {}) == [{"x": (1, 4)}, {"x": (4, 4)}]
     with pytest.raises(InputError, match="holds 2"):
-        shapes_to_time(fixed, [2])
+        shapes_to_time(fixed, [2], {})
+
+
+def test_the_batch_is_timed_on_whichever_axis_holds_it(tmp_path):
+    model = graph("(float[2,N,4] state, float[N,4] x) => (float[2,N,4] y) { y = Add(state, x) }")
+    onnx.save(model, tmp_path / "graph.onnx")
+    state = TensorSpec("state", "float32", (2, "n", 4))
+    signature = Signature((state, *SIGNATURE.inputs), (TensorSpec("y", "float32", state.shape),))
+    profile = Profile({"state": ShapeRange((2, 1, 4), (2, 8, 4), (2, 32, 4)), **PROFILE.shapes})
+    request = BuildRequest(tmp_path / "graph.onnx", "fp32", signature, [profile])
+    build_engine(get_backend("onnxruntime"), request, tmp_path / "engine")
+    axes = {"state": ("other", "batch", "other"), "x": ("batch", "other")}
+    batch = Batch({"state": normal(2, 8, 4), "x": normal(8, 4)}, axes=axes)
+    (tmp_path / "samples").mkdir()
+    writer = SampleWriter(tmp_path / "samples")
+    writer.add(batch)
+    writer.finish([profile], Layout((), (), axes), synthetic=False)
+    samples, out = Samples(tmp_path / "samples"), tmp_path / "benchmark.json"
+    settings = BenchmarkSettings([5], 0, 0)
+    benchmark_engine(tmp_path / "engine", samples, settings, out, tmp_path / "timings.json")
+    (timed,) = json.loads(out.read_text())["shapes"]
+    assert (timed["shape"], timed["batch_size"]) == ("state:2x5x4,x:5x4", 5)
 
 
 @pytest.mark.parametrize(("backend", "timed"), [("onnxruntime", True), ("emulated", False)])

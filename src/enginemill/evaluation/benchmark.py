@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,13 @@ from enginemill.backends.protocol import LayerRun
 from enginemill.backends.warm_up import warm_runtime
 from enginemill.config.benchmark import BenchmarkSettings
 from enginemill.config.budget import budget_key
-from enginemill.errors import InputError
 from enginemill.evaluation.host import OtherWork, host_fingerprint, timing_lock
 from enginemill.evaluation.provenance import FORMAT_VERSION, identity, provenance
+from enginemill.evaluation.timed_shapes import shapes_to_time, spell_shapes
 from enginemill.evaluation.timing import measure, significant, summarize
-from enginemill.shapes.profile import Profile, Shape
+from enginemill.signature import Arrays, batch_size
 from enginemill.storage import write_json
+from enginemill.streams.rows import Layout
 from enginemill.streams.samples import Samples
 from enginemill.streams.shaped import batch_of_shape
 
@@ -66,12 +67,11 @@ def benchmark_engine(
 def _measure(engine: Path, samples: Samples, settings: BenchmarkSettings) -> _Measurements:
     """Time each shape. The first gives the headline figures, the memory and the layer profile."""
     manifest = check_engine(engine)
-    signature, process = manifest.signature, psutil.Process()
+    signature, layout, process = manifest.signature, samples.layout, psutil.Process()
     batches = [
         checked_inputs(batch_of_shape(samples, signature, shapes), signature, manifest.profiles)
-        for shapes in shapes_to_time(manifest.profiles, settings.batch_sizes)
+        for shapes in shapes_to_time(manifest.profiles, settings.batch_sizes, layout.axes)
     ]
-    batched = samples.layout.batched
     # The largest shape can take seconds a run on a CPU, so ends that nobody asked for get fewer.
     brief = (
         settings if settings.batch_sizes else replace(settings, min_runs=min(settings.min_runs, 3))
@@ -90,7 +90,7 @@ def _measure(engine: Path, samples: Samples, settings: BenchmarkSettings) -> _Me
                 _log.info("Timing %s", shape)
                 other_work = OtherWork()
                 runs = measure(timer, brief if figures else settings)
-                size = len(inputs[batched[0]]) if batched else 1
+                size = _rows(inputs, layout)
                 summary = summarize(runs, size)
                 if (share := other_work.share()) > _BUSY_SHARE:
                     _allow_for(share, summary)
@@ -114,6 +114,12 @@ def _measure(engine: Path, samples: Samples, settings: BenchmarkSettings) -> _Me
     return _Measurements(figures, summaries, raw, layers, notes)
 
 
+def _rows(inputs: Arrays, layout: Layout) -> int:
+    if layout.axes:
+        return batch_size({name: array.shape for name, array in inputs.items()}, layout.axes)
+    return len(inputs[layout.batched[0]]) if layout.batched else 1
+
+
 def _allow_for(share: float, summary: dict[str, Any]) -> None:
     """Steady competition slows every run alike, so their spread does not show it."""
     summary["other_work"] = round(share, 2)
@@ -129,39 +135,3 @@ def _precision_notes(precision: str, layers: Sequence[LayerRun]) -> list[str]:
         return []
     spelt = " and ".join(sorted(name.upper() for name in ran))
     return [f"No layer ran in {wanted.upper()}: the runtime computed in {spelt}."]
-
-
-def shapes_to_time(
-    profiles: Sequence[Profile], batch_sizes: Sequence[int]
-) -> list[dict[str, Shape]]:
-    wanted = [_at_batch_size(profiles, size) for size in batch_sizes] or [
-        {name: getattr(ends, end) for name, ends in profile.shapes.items()}
-        for profile in profiles
-        for end in ("opt", "min", "max")
-    ]
-    return list({spell_shapes(shapes): shapes for shapes in wanted}.values())
-
-
-def _at_batch_size(profiles: Sequence[Profile], size: int) -> dict[str, Shape]:
-    for profile in profiles:
-        batched = {n for n, ends in profile.shapes.items() if ends.min[:1] != ends.max[:1]}
-        shapes = {
-            name: (size, *ends.opt[1:]) if name in batched else ends.opt
-            for name, ends in profile.shapes.items()
-        }
-        fits = all(profile.shapes[name].contains(shape) for name, shape in shapes.items())
-        if fits and (batched or (next(iter(shapes.values()))[:1] or (1,)) == (size,)):
-            return shapes
-    built = " or ".join(
-        ";".join(f"{name}:{ends}" for name, ends in profile.shapes.items()) for profile in profiles
-    )
-    raise InputError(
-        f"benchmark.batch_sizes holds {size}, but the engine was built for the shapes {built}. "
-        "Remove that size, or widen `shapes`."
-    )
-
-
-def spell_shapes(shapes: Mapping[str, Shape]) -> str:
-    return ",".join(
-        f"{name}:{'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items()
-    )
