@@ -1,9 +1,12 @@
 """A bug of ours, a lack of memory and bad input each end a command in their own way."""
 
+import json
+
 import pytest
 
 import enginemill
 from enginemill.cli.main import main
+from enginemill.errors import name_list, reraise_if_ours
 from tests.pipeline.faults import before_publishing
 from tests.pipeline.projects import write_model
 
@@ -37,3 +40,16 @@ def test_any_command_tells_a_bug_from_a_lack_of_memory(monkeypatch, capsys, erro
     printed = capsys.readouterr().err
     assert message in printed
     assert ("Traceback" in printed) == (status == 3)
+
+
+def test_only_what_a_library_raises_is_blamed_on_the_input():
+    def blamed(call, argument):
+        try:
+            call(argument)
+        except Exception as error:
+            reraise_if_ours(error)
+            return True
+
+    assert blamed(json.loads, "{")
+    with pytest.raises(TypeError, match="not iterable"):
+        blamed(name_list, None)

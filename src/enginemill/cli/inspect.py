@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from enginemill.cli import inspect_text
 from enginemill.cli.options import shape_spec
 from enginemill.cli.overrides import add_overrides, overridden_settings
-from enginemill.config.model import ModelSettings
+from enginemill.config.model import ModelSettings, with_shapes
 from enginemill.config.settings import Settings
 from enginemill.errors import InputError
 from enginemill.shapes.axes import batch_axis
@@ -118,7 +118,7 @@ def _model(path: Path, spec: str | None, settings: Settings) -> dict[str, Any]:
     from enginemill.graph.preflight import preflight
     from enginemill.precision.tensorrt_repairs.nodes import repair_for_tensorrt
 
-    model = _read_model(replace(settings.model, path=str(path)))
+    model = _read_model(with_shapes(replace(settings.model, path=str(path)), spec))
     signature, tensorrt = model_signature(model), settings.build.tensorrt
     layers = describe_layers(model, _table_shapes(signature, spec))
     # Preflight is about the graph that TensorRT would get, in which conversion mends some things.

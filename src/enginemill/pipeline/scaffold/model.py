@@ -10,6 +10,7 @@ from typing import Any
 
 from enginemill.config.compose import compose_settings
 from enginemill.config.interpolation import escaped
+from enginemill.config.model import with_shapes
 from enginemill.config.settings import Settings
 from enginemill.errors import InputError
 from enginemill.pipeline.changes import changed_settings
@@ -85,7 +86,7 @@ def _try_out(settings: Settings) -> Signature:
     )
     with tempfile.TemporaryDirectory() as folder:
         trial = Layout(Path(folder), "trial")
-        export_model(settings.model, trial.model, trial.signature)
+        export_model(with_shapes(settings.model, settings.shapes), trial.model, trial.signature)
         signature = Signature.read(trial.signature)
         with _no_warnings():
             prepare_data(
