@@ -54,6 +54,11 @@ def test_an_input_that_counts_or_indexes_is_never_made_negative():
     assert seen == [1]
 
 
+def test_a_mask_is_never_made_negative():
+    text = "(int64[N] attention_mask) => (int64[N] y) { y = Abs(attention_mask) }"
+    probe(text, lambda attention_mask: {"y": attention_mask})
+
+
 @pytest.mark.parametrize(
     "is_wrong", [lambda h, w: h % 2, lambda h, w: w % 4 == 3, lambda h, w: h != w]
 )

@@ -106,12 +106,14 @@ def made_up(
 def signed_inputs(model: ir.Model) -> set[str]:
     """The integer inputs that are plain numbers: no index, size or count is computed from them.
 
-    Frameworks may differ over a negative index, which the model will never be given.
+    Frameworks may differ over a negative index, which the model will never be given. Nor is
+    a mask ever negative: scaled up and added to scores, that would only magnify rounding.
     """
     return {
         name_of(value)
         for value in model.graph.inputs
-        if value.dtype is not None and value.dtype.numpy().kind == "i" and not _counts(value)
+        if value.dtype is not None and value.dtype.numpy().kind == "i"
+        if "mask" not in name_of(value).lower() and not _counts(value)
     }
 
 

@@ -80,9 +80,17 @@ class Holder:
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self._rules = rules
         self._held: list[tuple[Call, Spelling]] = []
+        self._failure: Exception | None = None
 
     def hold(self, graph: Any, nodes: list[Any]) -> list[Any]:
         """A rewriter for tf2onnx, which calls it on the main graph and on each body."""
+        try:
+            self._hold(graph, nodes)
+        except Exception as error:
+            self._failure = error
+        return nodes
+
+    def _hold(self, graph: Any, nodes: list[Any]) -> None:
         for node in nodes:
             if node.type in self._rules and not node.skip_conversion:
                 call = _call(graph, node)
@@ -91,9 +99,11 @@ class Holder:
                     node.attr.clear()
                     node.set_attr("number", len(self._held))
                     self._held.append((call, spelling))
-        return nodes
 
     def write(self, rewriter: Rewriter) -> None:
+        # Otherwise the nodes not yet reached would keep tf2onnx's wrong forms, with no word of it.
+        if self._failure:
+            raise self._failure
         for node in rewriter.nodes(_HELD):
             call, spelling = self._held[attribute(node, "number")]
             writer = Writer(rewriter, node)
@@ -117,4 +127,7 @@ def _call(graph: Any, node: Any) -> Call:
 
 
 def _array(node: Any) -> Array | None:
-    return node.get_tensor_value(as_list=False) if node and node.is_const() else None
+    """A constant's value, unless it is text, which need not be valid UTF-8."""
+    if not node or not node.is_const() or node.output_dtypes[0] == ir.DataType.STRING:
+        return None
+    return np.asarray(node.get_tensor_value(as_list=False))
