@@ -79,14 +79,31 @@ def test_an_empty_past_passes_and_a_state_follows_the_batch(tmp_path):
 
 
 def test_the_verdict_names_a_random_node_and_synthetic_samples(tmp_path):
-    model = graph("(float[N,8] x) => (float[N,8] y) { n = RandomNormalLike(x)  y = Add(x, n) }")
+    model = graph(
+        """(float[N,8] x) => (float[N,8] y) {
+            n = RandomNormalLike(x)  sum = Add(x, n)  y = Dropout(sum, half, training) }""",
+        half=np.float32(0.5),
+        training=np.array(True),
+    )
     (accuracy,) = verify(tmp_path, model)
     assert accuracy["synthetic_evaluation"] is True
     random, synthetic = accuracy["notes"]
-    assert "RandomNormalLike node 'n_node'" in random
+    assert "RandomNormalLike node 'n_node', Dropout node 'y_node'" in random
     assert "model.inputs" in random
     assert "synthetic samples" in synthetic
     assert "--eval-data" in synthetic
+
+
+def test_a_half_precision_source_is_judged_as_one(tmp_path):
+    model = graph(
+        """(float16[N,16] x) => (float16[N,16] y) {
+            a = MatMul(x, w)  b = Tanh(a)  y = MatMul(b, w) }""",
+        w=normal(16, 16).astype(np.float16),
+    )
+    (accuracy,) = verify(tmp_path, model, backend="emulated")
+    assert accuracy["passed"]
+    assert accuracy["checks"][0]["check"].endswith("budget 35 dB")
+    assert "computes in FP16" in accuracy["notes"][0]
 
 
 def test_an_input_past_the_limit_is_refused_at_export(tmp_path):
