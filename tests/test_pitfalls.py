@@ -1,5 +1,7 @@
 """Faults that other quantizers have shipped, each reduced to a small graph."""
 
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -8,10 +10,30 @@ import enginemill
 from enginemill.calibration.cache import read_cache
 from enginemill.graph import files
 from enginemill.signature import Batch
-from tests.workbench import BACKENDS, PLAIN, Bench, axis_of, graph, normal, sqnr_db
+from tests import workbench
+from tests.builder import real
+from tests.workbench import BACKENDS, PLAIN, axis_of, graph, normal, sqnr_db
 
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
 LOWEST = np.finfo(np.float32).min
+
+
+class Bench(workbench.Bench):
+    """With NVIDIA's builder at hand, each model that `emulated` passes must also build."""
+
+    plans_built = False
+
+    def engine(self, inputs=None):
+        engine = super().engine(inputs)
+        if real.INSTALLED and self.backend.name == "emulated":
+            real.build_plan(self, self.profile(inputs))
+            if not self.plans_built:
+                self.plans_built, other = True, copy.copy(self)
+                other.folder = self.folder / "other precisions"
+                other.calibration, other.graph = other.folder / "recipe", other.folder / "g.onnx"
+                for precision in set(real.PRECISIONS) - {self.precision}:
+                    real.build_plan(other.build(precision), self.profile(inputs))
+        return engine
 
 
 @every_backend
@@ -86,14 +108,14 @@ def test_a_shared_weight_is_quantized_for_each_use(tmp_path, backend):
 
 def test_new_names_collide_with_none(tmp_path):
     model = graph(
-        """(float[N,4,3,3] x, bool c) => (float[N,4,3,3] y) {
+        """(float[N,8,3,3] x, bool c) => (float[N,8,3,3] y) {
             b0 = Conv(x, w, b)  x_q = Relu(b0)  w_int8 = Conv(x_q, w, b)  b_fp16 = Tanh(w_int8)
-            y = If(c) <then_branch = t () => (float[N,4,3,3] x_dq) { x_dq = Neg(b_fp16) },
-                else_branch = e () => (float[N,4,3,3] x_scale) { x_scale = Abs(b_fp16) }> }""",
-        w=normal(4, 4, 1, 1, scale=0.4),
-        b=normal(4),
+            y = If(c) <then_branch = t () => (float[N,8,3,3] x_dq) { x_dq = Neg(b_fp16) },
+                else_branch = e () => (float[N,8,3,3] x_scale) { x_scale = Abs(b_fp16) }> }""",
+        w=normal(8, 8, 1, 1, scale=0.3),
+        b=normal(8),
     )
-    bench = Bench(tmp_path, model, {"x": normal(16, 4, 3, 3), "c": np.array(True)}).build(**PLAIN)
+    bench = Bench(tmp_path, model, {"x": normal(16, 8, 3, 3), "c": np.array(True)}).build(**PLAIN)
     main = bench.proto.graph
     names = [name for node in main.node for name in node.output] + ["x_dq", "x_scale"]
     names += [tensor.name for tensor in main.initializer]

@@ -98,13 +98,17 @@ class Bench:
     def convert(self, **keep):
         summary = self.folder / "conversion.json"
         convert(self.model, self.calibration, self.graph, summary, KeepFloatSettings(**keep))
-        onnx.checker.check_model(self.graph, full_check=True)
         self.summary, self.proto = json.loads(summary.read_text()), onnx.load(self.graph)
+        # The checker wants a rank for each output, which not every model's outputs have.
+        if all(spec.shape is not None for spec in self.signature.outputs):
+            onnx.checker.check_model(self.graph, full_check=True)
         return self
 
+    def profile(self, inputs=None):
+        return _profile(inputs or self.inputs)
+
     def engine(self, inputs=None):
-        profiles = [_profile(inputs or self.inputs)]
-        request = BuildRequest(self.graph, self.precision, self.signature, profiles)
+        request = BuildRequest(self.graph, self.precision, self.signature, [self.profile(inputs)])
         build_engine(self.backend, request, self.folder / "engine")
         return load(self.folder / "engine")
 

@@ -82,6 +82,18 @@ def test_a_gelu_output_gets_a_shifted_grid(tmp_path, backend):
     assert bench.recipe.smoothings[0].range.shifted
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_smoothing_leaves_a_tensor_alone_that_a_gemm_also_adds(tmp_path, backend):
+    model = graph(
+        "(float[N,64] x) => (float[N,64] y) { n = LayerNormalization(x, g)  y = Gemm(n, w, n) }",
+        g=SPREAD,
+        w=normal(64, 64, scale=0.1) / SPREAD[:, None],
+    )
+    bench = Bench(tmp_path, model, {"x": normal(256, 64)}).build(backend=backend)
+    assert [smoothing.folds for smoothing in bench.recipe.smoothings] == [[]]
+    assert bench.sqnr_db({"x": normal(32, 64)}) > 35
+
+
 def test_padding_stays_out_of_the_ranges_but_not_out_of_fp16s(tmp_path):
     x, valid = normal(8, 6, 64), np.arange(6) < np.arange(8)[:, None] % 6 + 1
     x[~valid] = 1e5

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -76,3 +78,24 @@ def test_an_even_spread_sees_every_channel_and_the_exact_maximum():
     assert spread.counts[spread.lower > 10].sum() == pytest.approx(
         whole.counts[whole.lower > 10].sum(), rel=0.15
     )
+
+
+def test_a_histogram_is_exact_in_any_order_and_holds_only_the_bins_it_needs():
+    rng = np.random.default_rng(0)
+    parts = [(rng.standard_normal(50) * scale).astype(np.float32) for scale in (1, 0, 1e-3, 1e4)]
+    bins = np.abs(np.concatenate(parts)).view(np.uint32) >> 14
+    for order in (parts, parts[::-1], parts[1:] + parts[:1]):
+        counter = Counter()
+        for part in order:
+            counter.add(part)
+        found = counter.histogram()
+        np.testing.assert_array_equal(
+            (found.bins, found.counts), np.unique(bins, return_counts=True)
+        )
+    tracemalloc.start()
+    counters = [Counter() for _ in range(100)]
+    for counter in counters:
+        counter.add(np.maximum(parts[0], 0))
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 100 * 50_000

@@ -15,11 +15,12 @@ def needs_tensorflow():
     pytest.importorskip("tensorflow")
 
 
-def test_every_case_passes_on_every_cpu_backend(capsys):
+def test_every_case_passes_on_every_backend_that_needs_no_gpu(capsys):
     backends = [name for name in installed_backends() if not name.startswith("tensorrt")]
     status = main(["conformance", "--backend", ",".join(backends)])
     printed = capsys.readouterr().out
     assert status == 0, printed
+    assert ("accuracy predicted, not run" in printed) == ("tensorrt-rtx" in backends)
     for backend in backends:
         assert f"{backend} fp32: 24 passed, 0 failed\n" in printed
         assert f"{backend} int8: 5 passed, 0 failed, 19 with nothing to run at int8" in printed

@@ -12,6 +12,7 @@ from tests.doubles.gpu import GPU
 
 ROOT = Path(__file__).parents[2]
 TENSORRT_SITE = Path(__file__).with_name("tensorrt_site")
+RTX_SITE = Path(__file__).with_name("rtx_site")
 PYCUDA_SITE = Path(__file__).with_name("pycuda_site")
 VERSIONS = {"10.3": "10.3.0", "10.16": "10.16.1.11", "11.4": "11.4.0.106"}
 _BACKEND = "enginemill.backends.tensorrt"
@@ -43,8 +44,8 @@ def on_standin_driver():
 def doubled(release):
     """Import the doubles, and the backend afresh on them, as a new process would."""
     real_pycuda = on_standin_driver()
-    packages = ("tensorrt", _BACKEND) if real_pycuda else ("tensorrt", _BACKEND, "pycuda", "cuda")
-    sites = [TENSORRT_SITE] if real_pycuda else [TENSORRT_SITE, PYCUDA_SITE]
+    packages = ["tensorrt", "tensorrt_rtx", _BACKEND, *(() if real_pycuda else ("pycuda", "cuda"))]
+    sites = [TENSORRT_SITE, RTX_SITE, *(() if real_pycuda else [PYCUDA_SITE])]
 
     def remove_modules():
         names = [name for name in sys.modules if f"{name}.".startswith(prefixes)]

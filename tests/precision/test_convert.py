@@ -120,3 +120,44 @@ def test_a_mask_constant_is_clamped_so_attention_stays_in_fp16(tmp_path):
 def test_fp16_spares_what_it_would_ruin(tmp_path, text, weights, x):
     model = graph(f"(float[N,4] x) => (float[N,4] y) {{ {text} }}", **weights)
     assert Bench(tmp_path, model, {"x": np.float32([x])}).build("fp16").sqnr_db() > 55
+
+
+@pytest.mark.parametrize("backend", ["emulated", "onnxruntime"])
+def test_sizes_that_are_computed_in_floats_stay_exact_at_fp16(tmp_path, backend):
+    model = graph(
+        """(float[N,T] x) => (y) {
+            s = Shape<start=1>(x)  f = Cast<to=1>(s)  m = Mul(f, share)  d = Floor(m)
+            end = Cast<to=7>(d)  t = Tanh(x)  y = Slice(t, zero, end, one) }""",
+        share=np.float32(0.7),
+        zero=[0],
+        one=[1],
+    )
+    bench = Bench(tmp_path, model, {"x": normal(2, 10)}).build("fp16", backend)
+    assert bench.summary["nodes"]["t_node"] == "fp16"
+    assert bench.run({"x": normal(1, 4099)})["y"].shape == (1, 2869)
+
+
+def test_sequences_survive_fp16(tmp_path):
+    model = graph(
+        """(float[N,4] x) => (float[N,4] y) {
+            t = Tanh(x)  u = Neg(t)  pair = SequenceConstruct(t, u)  e = SequenceEmpty()
+            more = SequenceInsert(pair, x)  few = SequenceInsert(e, u)
+            a = SequenceAt(more, one)  b = ConcatFromSequence<axis=0>(few)
+            parts = SplitToSequence<axis=1>(a)  c = ConcatFromSequence<axis=1>(parts)
+            y = Mul(c, b) }""",
+        one=np.int64(1),
+    )
+    bench = Bench(tmp_path, model, {"x": normal(3, 4)}, export=False).build("fp16", "onnxruntime")
+    assert bench.sqnr_db() > 55
+
+
+def test_integer_products_of_the_source_count_as_int8(tmp_path):
+    model = graph(
+        """(float[N,16] x) => (float[N,16] y) {
+            q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z)
+            f = Cast<to=1>(p)  y = Mul(f, s) }""",
+        w=normal(16, 16, scale=20).astype(np.int8),
+    )
+    summary = Bench(tmp_path, model, {"x": normal(4, 16)}).build("int8", "onnxruntime").summary
+    assert (summary["source_precision"], summary["nodes"]["p_node"]) == ("int8", "int8")
+    assert (summary["int8_nodes"], summary["int8_weight_fraction"]) == (1, 1)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from enginemill.backends import cpu
 from enginemill.backends.manifest import Environment, Manifest
-from enginemill.backends.protocol import BuildRequest, LayerRun
+from enginemill.backends.protocol import BuildRequest, LayerRun, missing_values
 from enginemill.config.build import BuildSettings
 from enginemill.precision.target import TENSORRT, Target
 from enginemill.signature import Array, Arrays
@@ -65,11 +65,15 @@ class EmulatedBackend(cpu.NoCalibrator):
     def build(self, request: BuildRequest, folder: Path) -> Mapping[str, Any]:
         from enginemill.graph.files import load_model
         from enginemill.graph.preflight import check_preflight
+        from enginemill.graph.shape_tensors import shape_tensor_inputs
 
         cpu.refuse_plugins(request, self.name)
         model = load_model(request.graph)
         release = request.settings.tensorrt.version
         warnings = check_preflight(model, release)
+        for name in shape_tensor_inputs(model):
+            if any(name not in profile.values for profile in request.profiles):
+                raise missing_values(name)
         emulation = write_emulation(model, folder)
         del model
         EmulatedRunner(emulation, request.settings.threads).close()

@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from enginemill.backends.manifest import Environment, Manifest
 from enginemill.config.build import BuildSettings
+from enginemill.errors import InputError
 from enginemill.precision.target import Target
 from enginemill.shapes.profile import Profile
 from enginemill.signature import Array, Arrays, Batch, Signature
@@ -23,6 +24,14 @@ class BuildRequest:
     """A file that the backend may read, if it exists, and rewrite to speed up later builds."""
     native_cache: Path | None = None
     """Set in native mode: the graph is FP32, and the backend quantizes it from this cache."""
+
+
+def missing_values(name: str) -> InputError:
+    """For a request whose profiles lack the values of an input that is a shape tensor."""
+    return InputError(
+        f"The values of input '{name}' decide a shape, so TensorRT needs their range. "
+        f"Give one for each element, as in shape_values='{name}:1~8~32'."
+    )
 
 
 @dataclass(frozen=True)

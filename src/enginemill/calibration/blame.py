@@ -60,15 +60,16 @@ def _noise(
     worst = 0.0
     for name in reference[0]:
         pairs = zip(batches, reference, outputs, strict=True)
-        error, signal = np.sum([_sums(batch, a[name], b[name]) for batch, a, b in pairs], axis=0)
+        sums = [_sums(batch, name, a[name], b[name]) for batch, a, b in pairs]
+        error, signal = np.sum(sums, axis=0)
         worst = max(worst, error / max(signal, 1e-30))
     return float(worst)
 
 
-def _sums(batch: Batch, expected: Array, actual: Array) -> tuple[float, float]:
+def _sums(batch: Batch, name: str, expected: Array, actual: Array) -> tuple[float, float]:
     if expected.shape != actual.shape:
         return 1.0, 1.0
-    expected, actual = unpadded(expected, batch), unpadded(actual, batch)
+    expected, actual = unpadded(expected, batch, name), unpadded(actual, batch, name)
     if expected.dtype.kind != "f":
         return float((expected != actual).sum()), expected.size
     finite = np.isfinite(expected)

@@ -87,7 +87,7 @@ def _real_tokens(
     return np.broadcast_to(keep.reshape(keep.shape[:rank]), shape[:rank]).copy()
 
 
-def unpadded(values: Array, batch: Batch, name: str = "") -> Array:
+def unpadded(values: Array, batch: Batch, name: str) -> Array:
     return split_padding(values, batch, name)[0]
 
 

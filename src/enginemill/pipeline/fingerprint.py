@@ -33,10 +33,8 @@ _LIBRARIES = {
     "onnx": ("onnx",),
     "onnx_ir": ("onnx-ir",),
     "onnxruntime": ("onnxruntime", "onnxruntime-gpu"),
-    "onnxscript": ("onnxscript",),
     "pandas": ("pandas",),
     "pyarrow": ("pyarrow",),
-    "scipy": ("scipy",),
     "tokenizers": ("tokenizers",),
 }
 _TENSORFLOW = ("tensorflow", "tensorflow-cpu", "keras", "tf-keras", "tf2onnx")

@@ -42,8 +42,7 @@ def apply_recipe(model: ir.Model, recipe: Recipe, excluded: Mapping[str, str]) -
         widened = repair_for_tensorrt(model)
         outcome.fp16 -= widened.keys()
         outcome.kept |= widened
-    if outcome.int8 or outcome.fp16:
-        RemoveUnusedNodesPass()(model)
+    RemoveUnusedNodesPass()(model)
     return outcome
 
 

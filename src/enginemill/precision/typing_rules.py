@@ -28,6 +28,8 @@ def half_form(node: ir.Node, opset: int) -> HalfForm | str:
         return f"the body of {node.op_type} is not converted"
     if node.domain or not onnx.defs.has(node.op_type):
         return "it is a plugin, whose types are not known"
+    if is_op(node, "TensorScatter"):
+        return "it updates an input of the model in place"
     if any(value is not None and value.name and value.type is None for value in node.inputs):
         return "the type of one of its inputs is not known"
     schema = onnx.defs.get_schema(node.op_type, opset)

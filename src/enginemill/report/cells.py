@@ -104,4 +104,4 @@ def measured_on(results: Sequence[Result]) -> str:
     places = dict.fromkeys(f"{each['backend']} on {each['device']}" for each in ran)
     builders = dict.fromkeys(result.accuracy["backend"] for result in results if result.predicted)
     sentences = [f"Measured with {'; '.join(places)}."] if places else []
-    return " ".join([*sentences, *(f"With {backend}: {NOT_RUN}." for backend in builders)])
+    return " ".join([*sentences, *(f"Built with {backend}, and not run." for backend in builders)])

@@ -6,7 +6,7 @@ import logging
 import time
 from pathlib import Path
 
-from enginemill.backends.protocol import BuildRequest
+from enginemill.backends.protocol import BuildRequest, missing_values
 from enginemill.backends.tensorrt import capabilities
 from enginemill.backends.tensorrt.bindings import trt
 from enginemill.backends.tensorrt.failures import (
@@ -114,10 +114,7 @@ class Build:
                     "output. Give that output an Identity node and a name of its own."
                 )
             if tensor.is_shape_tensor and name not in profile.values:
-                raise InputError(
-                    f"The values of input '{name}' decide a shape, so TensorRT needs their "
-                    f"range. Give one for each element, as in shape_values='{name}:1~8~32'."
-                )
+                raise missing_values(name)
             ends = profile.values[name] if tensor.is_shape_tensor else profile.shapes[name]
             try:
                 if tensor.is_shape_tensor:

@@ -27,10 +27,12 @@ from enginemill.signature import Batch
 from enginemill.storage import atomic_file
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from enginemill.backends.tensorrt.device import Device
 
-LACKING_OPERATORS = ("NonMaxSuppression", "NonZero")
-"""TensorRT has these, so preflight passes them."""
+# TensorRT has these, most of them as plugins of its own, so preflight passes them.
+_LACKING = ("DFT", "DeformConv", "NonMaxSuppression", "NonZero", "RoiAlign")
 
 _log = logging.getLogger(__name__)
 _INVALID = {
@@ -87,8 +89,8 @@ class RtxBackend:
             require(f"target {target}", build.config.set_compute_capability, member, index)
         fix = (
             "This is TensorRT for RTX, which lacks some of what TensorRT has, and on some GPUs "
-            "more than on others. Check build.tensorrt.compute_capabilities, change the node "
-            "that it names, or use backend=tensorrt."
+            "more than on others. Check build.tensorrt.compute_capabilities, change any node "
+            "that it names or keep that in FP32 with keep_float, or use backend=tensorrt."
         )
         (folder / PLAN).write_bytes(build.run(fix))
         return {
@@ -248,11 +250,18 @@ def _preflight(request: BuildRequest) -> list[dict[str, str]]:
 
     model = load_model(request.graph)
     warnings = check_preflight(model, request.settings.tensorrt.version, allow_plugins=True)
-    nodes = [node for node in model.graph.all_nodes() if node.op_type in LACKING_OPERATORS]
-    if nodes:
-        named = ", ".join(f"'{node.name}' ({node.op_type})" for node in nodes[:8])
+    nodes = model.graph.all_nodes()
+    lacking = [f"'{node.name}' ({what})" for node in nodes if (what := _lacks(node))]
+    if lacking:
         raise InputError(
-            f"TensorRT for RTX lacks the operator of {named}. Use backend=tensorrt, which has it, "
-            "or end the model before that node with model.outputs."
+            f"TensorRT for RTX lacks the operator of {', '.join(lacking[:8])}. Use "
+            "backend=tensorrt, which has it, or end the model before that node with model.outputs."
         )
     return list(map(asdict, warnings))
+
+
+def _lacks(node: "ir.Node") -> str | None:
+    reduction = node.attributes.get_string("reduction", "none")
+    if node.op_type == "ScatterElements" and reduction != "none":
+        return f"ScatterElements with reduction={reduction}"
+    return node.op_type if node.op_type in _LACKING else None

@@ -23,8 +23,12 @@ def check_conv_output(conv: ir.Node, context: Context) -> Iterator[Finding]:
     ends = [node for value in moved for node in readers(value) if not moves_values(node, value)]
     floats = [node for node in ends if not is_op(node, "QuantizeLinear")]
     fix = "Give all its readers one Q/DQ pair, right after its bias, residual Add and activation."
-    if floats or any(value.is_graph_output() for value in moved):
-        reader = f"A {floats[0].op_type}" if floats else "An output of the model"
+    casts = [node.outputs[0] for node in floats if is_op(node, "Cast")]
+    if any(value.is_graph_output() for value in (*moved, *casts)):
+        problem = f"This {conv.op_type}'s result is also an output, so it writes floats."
+        yield warning(conv, problem, "If that output is not needed, leave it out of model.outputs.")
+    elif floats:
+        reader = floats[0].op_type
         problem = f"{reader} takes this {conv.op_type}'s result unquantized, so it writes floats."
         yield warning(conv, problem, fix)
     elif len({_scale(node) for node in ends}) > 1:

@@ -70,6 +70,7 @@ _ALLOWED: dict[str, dict[str, tuple[Any, ...]]] = {
         ),
     },
     "ScatterND": {"reduction": ("none",)},
+    "TensorScatter": {"mode": ("linear",)},
 }
 _ONE_OUTPUT = ("Attention", "BatchNormalization", "LayerNormalization", "MaxPool")
 _CONSTANT_INPUTS = {
@@ -150,6 +151,9 @@ def _check_particulars(node: ir.Node, context: Context) -> Iterator[Finding]:
                 yield error(node, problem, "Write the attribute.")
         case "Attention" if any(node.inputs[4:]) or rank(first) == 3:
             yield error(node, "Attention takes 4-D inputs only, and no past.", _REWRITE)
+        case "Attention":
+            problem = "Attention builds only where TensorRT has a fused kernel for it."
+            yield warning(node, problem, "Spell it out in MatMul and Softmax.")
         case "Constant" if {"sparse_value", "value_string", "value_strings"} & set(node.attributes):
             yield error(node, "The constant is sparse or text.", "Store it as a dense tensor.")
         case "Dropout" if (training := constant(operand(node, 2))) is not None and training.any():
@@ -176,6 +180,13 @@ def _check_particulars(node: ir.Node, context: Context) -> Iterator[Finding]:
                     f"The two directions of {op} have different activations.",
                     "Export one node for each direction.",
                 )
+        case "MatMul" if rank(first) == 1 and (rank(node.inputs[1]) or 0) > 2:
+            yield error(node, "MatMul takes a vector and a stack of matrices.", "Make it one row.")
+        case "Mod" if not attribute(node, "fmod") and _is_float(first, context):
+            yield error(node, "Mod on floats has fmod=0.", "Use x - Floor(x / y) * y.")
+        case "Range" if any(context.varies(v) and _is_float(v, context) for v in node.inputs):
+            problem = "The length of Range depends on a float input."
+            yield error(node, problem, "Range over integers, and scale the result.")
         case "Pow":
             for index, part, added in (0, "base", (10, 12)), (1, "exponent", (10, 8)):
                 dtype = context.dtype(node.inputs[index])
@@ -194,12 +205,20 @@ def _check_particulars(node: ir.Node, context: Context) -> Iterator[Finding]:
         case "Squeeze" if operand(node, 1) is None and "axes" not in node.attributes:
             if first is not None and first.shape is not None and first.shape.is_dynamic():
                 yield error(node, "Squeeze has no axes, and a dynamic shape.", "Name the axes.")
+        case "TensorScatter" if rank(first) not in (None, 4) or (first and first.producer()):
+            problem = "TensorScatter updates only a 4-D cache that is an input of the model."
+            yield error(node, problem, "Feed the cache in that form, in the node's own type.")
         case "TopK":
             k = constant(operand(node, 1))
             if (count := attribute(node, "k", 0) if k is None else k.item()) > _TOP_K_LIMIT:
                 yield error(node, f"TopK has K={count}.", f"Keep K at most {_TOP_K_LIMIT}.")
             if not attribute(node, "sorted", 1):
                 yield warning(node, "TensorRT sorts TopK despite sorted=0.", "Set sorted=1.")
+
+
+def _is_float(value: ir.Value | None, context: Context) -> bool:
+    dtype = context.dtype(value)
+    return dtype is not None and dtype.is_floating_point()
 
 
 def _resized_axes(node: ir.Node) -> list[int]:

@@ -16,6 +16,12 @@ _UNSUPPORTED = {
     **dict.fromkeys((_T.COMPLEX64, _T.COMPLEX128), "Hold the two parts in float tensors."),
     **dict.fromkeys((_T.FLOAT8E4M3FNUZ, _T.FLOAT8E5M2, _T.FLOAT8E5M2FNUZ), "Use FLOAT8E4M3FN."),
 }
+# A type that the parser refuses for an operator, and one that it takes in its place.
+_REFUSED = {
+    **dict.fromkeys(("Clip", "Mod"), (_T.INT8, _T.INT32)),
+    **dict.fromkeys(("ReduceMax", "ReduceMin"), (_T.BOOL, _T.INT32)),
+    **dict.fromkeys(("Celu", "Range"), (_T.FLOAT16, _T.FLOAT)),
+}
 _TAKE_UINT8 = ("Cast", "CastLike", "Identity", "Shape", "Size")
 _QDQ = ("QuantizeLinear", "DequantizeLinear")
 
@@ -55,6 +61,8 @@ def check_types(node: ir.Node, context: Context) -> Iterator[Finding]:
         elif op == "Cast" and dtypes & {_T.BOOL, _T.INT8, _T.INT32, _T.INT64}:
             problem = "UINT8 can be cast only to and from a float type."
             yield error(node, problem, "Cast by way of FLOAT.")
+    if (refused := _REFUSED.get(op)) and context.dtype(operand(node, 0)) == refused[0]:
+        yield error(node, f"{op} cannot take {refused[0].name}.", f"Cast it to {refused[1].name}.")
     if op in ("Gemm", "MatMul") and dtypes & {_T.INT32, _T.INT64}:
         yield error(node, f"{op} has integer operands.", "Cast them to float.")
     if (highest := max((rank(value) or 0 for value in values), default=0)) > _MAX_RANK:
@@ -95,7 +103,7 @@ def _fp32_constant(node: ir.Node, context: Context) -> tuple[str, str] | None:
         states = (5, 6) if op == "LSTM" else (5,)
         if (op == "GRU" or before_11) and any(operand(node, index) is None for index in states):
             return f"{op}'s missing initial state", "Give it one of zeros."
-        if before_11 and operand(node, 4) is not None:
+        if operand(node, 4) is not None:
             return f"{op}'s sequence_lens", "Run the node in FP32."
     elif op == "MeanVarianceNormalization" and before_11:
         return op, "Run the node in FP32."

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from enginemill.graph.editing import attribute, constant, is_op, operand
+from enginemill.graph.operators import LAYOUTS
 from enginemill.precision.tensorrt_repairs.patch import Patch
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
@@ -11,15 +12,16 @@ _RECURRENT = ("GRU", "LSTM", "RNN")
 
 def repair_half(patch: Patch) -> str | None:
     """Returns the reason if the node has to go back to FP32."""
-    node = patch.node
-    if not any(value is not None and value.dtype == HALF for value in node.inputs):
-        return None
-    if reason := _needs_fp32(node):
-        _widen(patch)
-    elif is_op(node, *_RECURRENT):
-        _write_initial_states(patch)
-    elif is_op(node, "Gemm"):
-        _spell_out_factors(patch)
+    node, reason = patch.node, None
+    if any(value is not None and value.dtype == HALF for value in node.inputs):
+        if reason := _needs_fp32(node):
+            patch.compute_in(SINGLE, HALF)
+        elif is_op(node, *_RECURRENT):
+            _write_initial_states(patch)
+        elif is_op(node, "Gemm"):
+            _spell_out_factors(patch)
+    if is_op(node, *_RECURRENT):
+        _part_from_cast(patch)
     return reason
 
 
@@ -28,19 +30,23 @@ def _needs_fp32(node: ir.Node) -> str | None:
         return "its grid needs FP32, and TensorRT wants the image in the same type"
     if is_op(node, *_RECURRENT) and operand(node, 4) is not None:
         return "TensorRT's parser applies sequence_lens in FP32"
-    if is_op(node, "MeanVarianceNormalization"):
-        return "TensorRT's parser adds FP32 constants to it"
+    if is_op(node, "Celu", "MeanVarianceNormalization", "Range"):
+        return f"TensorRT's parser reads {node.op_type} only in FP32"
     return None
 
 
-def _widen(patch: Patch) -> None:
-    for index, value in enumerate(patch.node.inputs):
-        if value is not None and value.dtype == HALF:
-            patch.set_input(index, patch.cast(value, SINGLE))
-    for value in patch.node.outputs:
-        if value.name and value.dtype == HALF:
-            patch.after(value, "Cast", to=HALF)
-            value.type = ir.TensorType(SINGLE)
+def _part_from_cast(patch: Patch) -> None:
+    """An FP32 recurrence does not build straight behind a Cast from FP16.
+
+    The compiler moves the Cast into the loop, and loses the step's shape. Max(x, x) stops it.
+    """
+    sequence = patch.node.inputs[0]
+    assert sequence is not None
+    origin = sequence.producer()
+    while origin and is_op(origin, *LAYOUTS) and origin.inputs[0]:
+        origin = origin.inputs[0].producer()
+    if origin and is_op(origin, "Cast") and origin.inputs[0] and origin.inputs[0].dtype == HALF:
+        patch.set_input(0, patch.before("Max", sequence, sequence))
 
 
 def _write_initial_states(patch: Patch) -> None:

@@ -28,13 +28,16 @@ def count_trips(patch: Patch) -> None:
     has_scan_outputs = len(loop.outputs) > len(loop.inputs) - 2
     if starts is None or not has_scan_outputs or not (bounds := _bounds(loop, body.outputs[0])):
         return
-    # The condition is tested after each trip, so a loop that starts makes at least one.
-    counts = [patch.before("Max", _steps(patch, bound), patch.constant(1)) for bound in bounds]
+    # The body tests the condition after each trip, so a loop that starts makes at least one. If
+    # it starts on that same condition, the counts say by themselves whether it starts.
+    same_test = len(bounds) == 1 and _tests_the_start(starts, bounds[0])
+    least = patch.constant(0 if same_test else 1)
+    counts = [patch.before("Max", _steps(patch, bound), least) for bound in bounds]
     if (given := loop.inputs[0]) is not None:
         counts.append(given)
     trips = patch.before("Min", *counts) if len(counts) > 1 else counts[0]
-    if (always := constant(starts)) is None or not always.all():
-        trips = patch.before("Mul", trips, patch.cast(starts, _T.INT64))
+    if not same_test and ((always := constant(starts)) is None or not always.all()):
+        trips = patch.before("Where", starts, trips, patch.constant(0), dtype=_T.INT64)
     patch.set_input(0, trips)
     patch.set_input(1, None)
 
@@ -44,6 +47,15 @@ def _steps(patch: Patch, bound: _Bound) -> ir.Value:
     if limit.dtype is not None and limit.dtype.is_floating_point():
         limit = patch.before("Ceil", limit)
     return patch.before("Sub", patch.cast(limit, _T.INT64), patch.cast(bound.start, _T.INT64))
+
+
+def _tests_the_start(condition: ir.Value, bound: _Bound) -> bool:
+    node = _origin(condition, "Identity").producer()
+    if node is None or not is_op(node, "Less"):
+        return False
+    first, start = constant(node.inputs[0]), constant(bound.start)
+    same_limit = _origin(node.inputs[1], "Identity", "Cast") is bound.limit
+    return same_limit and first is not None and start is not None and first.item() == start.item()
 
 
 def _bounds(loop: ir.Node, condition: ir.Value | None) -> list[_Bound]:

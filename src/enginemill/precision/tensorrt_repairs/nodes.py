@@ -3,6 +3,8 @@
 import onnx_ir as ir
 
 from enginemill.graph.editing import Editor, attribute, constant, name_of
+from enginemill.graph.rewriter import rank_of
+from enginemill.precision.tensorrt_repairs.attention import spell_out_attention
 from enginemill.precision.tensorrt_repairs.half import repair_half
 from enginemill.precision.tensorrt_repairs.loops import count_trips
 from enginemill.precision.tensorrt_repairs.patch import Patch
@@ -12,6 +14,7 @@ _T = ir.DataType
 
 def repair_for_tensorrt(model: ir.Model) -> dict[str, str]:
     """Change the model in place. Returns the nodes that went back to FP32, with the reasons."""
+    spell_out_attention(model)
     editor, widened = Editor(model), {}
     for node in list(model.graph.all_nodes()):
         patch = Patch(editor, node)
@@ -44,11 +47,7 @@ def _match_exponent(patch: Patch) -> None:
     if not (base and exponent and base.dtype and exponent.dtype):
         return
     if base.dtype.is_floating_point() and exponent.dtype.is_integer():
-        array = constant(exponent)
-        same = (
-            patch.cast(exponent, base.dtype) if array is None else patch.constant(array, base.dtype)
-        )
-        patch.set_input(1, same)
+        patch.set_input(1, patch.cast(exponent, base.dtype))
 
 
 def _cast_uint8_through_float(patch: Patch) -> None:
@@ -65,11 +64,27 @@ def _cast_uint8_through_float(patch: Patch) -> None:
     patch.set_input(0, patch.cast(source, _T.FLOAT))
 
 
+def _compute_in_int32(patch: Patch) -> None:
+    patch.compute_in(_T.INT32, _T.INT8, _T.BOOL)
+
+
+def _give_vector_a_row(patch: Patch) -> None:
+    """The parser misshapes the product of a vector and a stack of matrices."""
+    vector, matrices = patch.node.inputs
+    if vector is not None and rank_of(vector) == 1 and (rank_of(matrices) or 0) > 2:
+        patch.set_input(0, patch.before("Unsqueeze", vector, patch.constant([0])))
+        product = patch.node.outputs[0]
+        patch.after(product, "Squeeze", patch.constant([-2]))
+        product.shape = None
+
+
 _REPAIRS = {
+    **dict.fromkeys(("Clip", "Mod", "ReduceMax", "ReduceMin"), _compute_in_int32),
     "Cast": _cast_uint8_through_float,
     "Conv": _state_kernel_shape,
     "ConvTranspose": _state_kernel_shape,
     "Loop": count_trips,
+    "MatMul": _give_vector_a_row,
     "Pow": _match_exponent,
     "ScatterND": _drop_default_reduction,
 }

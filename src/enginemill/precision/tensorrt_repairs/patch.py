@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from enginemill.graph.editing import Editor, name_of
+from enginemill.graph.editing import Editor, constant, is_op, name_of
 
 
 class Patch:
@@ -29,6 +29,8 @@ class Patch:
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         if value.dtype == dtype:
             return value
+        if (array := constant(value)) is not None:
+            return self.constant(array, dtype)
         result = self.before("Cast", value, dtype=dtype, to=dtype)
         result.shape = value.shape
         return result
@@ -43,6 +45,20 @@ class Patch:
         label = self._editor.name(f"{self.node.name}_{op_type}")
         producer.append(ir.node(op_type, [result, *more], attributes, outputs=[output], name=label))
         return output
+
+    def compute_in(self, wide: ir.DataType, *narrow: ir.DataType) -> None:
+        """Cast the node's operands of these types up, and its results back down."""
+        for index, value in enumerate(self.node.inputs):
+            if value is not None and value.dtype in narrow:
+                # A value that was only just narrowed is read as it was before.
+                cast = value.producer()
+                source = cast.inputs[0] if cast and is_op(cast, "Cast") else None
+                same = source is not None and source.dtype == wide and wide.is_floating_point()
+                self.set_input(index, source if same else self.cast(value, wide))
+        for value in self.node.outputs:
+            if value.name and value.dtype in narrow:
+                self.after(value, "Cast", to=value.dtype)
+                value.type = ir.TensorType(wide)
 
     def set_input(self, index: int, value: ir.Value | None) -> None:
         self.node.resize_inputs(max(len(self.node.inputs), index + 1))

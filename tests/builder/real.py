@@ -1,0 +1,35 @@
+"""NVIDIA's real builder, from TensorRT for RTX. It builds plans here, and never runs one."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+
+from enginemill.backends.engine import build_engine
+from enginemill.backends.protocol import BuildRequest
+from enginemill.backends.registry import get_backend
+from enginemill.config.build import BuildSettings
+from enginemill.config.tensorrt import TensorRTSettings
+from enginemill.graph.files import load_model
+from enginemill.graph.preflight import preflight
+
+PRECISIONS = ("fp32", "fp16", "int8")
+INSTALLED = find_spec("tensorrt_rtx") is not None
+# In CI its absence must fail the tests, and not skip them.
+needs_builder = pytest.mark.skipif(
+    not INSTALLED and os.environ.get("CI") != "true", reason="needs the rtx extra"
+)
+
+
+def build_plan(bench, profile=None, **settings):
+    """Build the bench's last graph. A refusal raises InputError."""
+    build = BuildSettings(tensorrt=TensorRTSettings(**settings))
+    profiles = [profile or bench.profile()]
+    request = BuildRequest(bench.graph, bench.precision, bench.signature, profiles, build)
+    manifest = build_engine(get_backend("tensorrt-rtx"), request, bench.folder / "plan")
+    assert manifest.size_bytes == (bench.folder / "plan/model.plan").stat().st_size > 0
+    return manifest
+
+
+def errors(bench, version):
+    return [str(f) for f in preflight(load_model(bench.graph), version) if f.severity == "error"]
