@@ -12,7 +12,7 @@ from tests.workbench import PLAIN, Bench, graph, normal, sqnr_db
 IMAGE = "float[N,8,6,6]"
 POOLED = "<kernel_shape=[3,3], pads=[1,1,1,1]>"
 WEIGHTS = {"w": normal(8, 8, 1, 1), "twin": normal(8, 8, 1, 1), "m": normal(6, 6), "twice": 2}
-WEIGHTS["slopes"] = normal(8, 1, 1)
+WEIGHTS |= {"slopes": normal(8, 1, 1), "channels": [1]}
 OPENVINO_FAULTS = {
     "tied": "a = Conv(x, w)  b = Tanh(a)  y = ConvTranspose(b, w)",
     "equal": "a = Conv(x, w)  b = Tanh(a)  y = ConvTranspose(b, twin)",
@@ -24,6 +24,8 @@ OPENVINO_FAULTS = {
     "average pool": f"a = MatMul(x, m)  y = AveragePool{POOLED}(a)",
     "max pool": f"a = MatMul(x, m)  b = Relu(a)  y = MaxPool{POOLED}(b)",
     "slopes": "a = MatMul(x, m)  b = Tanh(a)  y = PRelu(b, slopes)",
+    "broadcast": "a = ReduceMax(x, channels)  b = Mul(slopes, a)  y = Conv(b, w)",
+    "broadcast quotient": "a = ReduceMax(x, channels)  b = Div(a, slopes)  y = ConvTranspose(b, w)",
     "attention": "a = MatMul(x, m)  b = Softmax(a)  y = MatMul(b, x)",
     "bent attention": "a = MatMul(x, m)  b = Tanh(a)  c = Softmax(b)  y = MatMul(c, x)",
 }

@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 from enginemill import InputError
+from enginemill.backends.engine import build_engine, load
+from enginemill.backends.protocol import BuildRequest
+from enginemill.shapes.profile import Profile, ShapeRange
 from tests.workbench import BACKENDS, Bench, graph, normal
 
 INPUTS = {"x": normal(2, 4), "s": np.array(2, np.float32)}
@@ -62,3 +65,20 @@ def test_outputs_share_memory_with_nothing(engine):
 def test_inputs_may_be_read_only(engine):
     frozen = {name: np.broadcast_to(array, array.shape) for name, array in INPUTS.items()}
     np.testing.assert_array_equal(engine.run(frozen)["y"], 2 * INPUTS["x"])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_run_leaves_the_inputs_of_earlier_runs_alone(tmp_path, backend):
+    """The runtime optimizes this graph away, so its output is its input's memory."""
+    model = graph("(float[N,64] x) => (float[N,64] y) { h = Cast<to=10>(x)  y = Cast<to=1>(h) }")
+    bench = Bench(tmp_path, model, {"x": normal(2, 64)}, export=False).build("fp32", backend)
+    profile = Profile({"x": ShapeRange((1, 64), (8, 64), (32, 64))})
+    request = BuildRequest(bench.graph, "fp32", bench.signature, [profile])
+    build_engine(bench.backend, request, tmp_path / "engine")
+    sizes = (32, 32, 8, 1, 8, 32)
+    given = [normal(rows, 64, seed=seed) for seed, rows in enumerate(sizes)]
+    with load(tmp_path / "engine") as engine:
+        results = [engine.run({"x": x})["y"] for x in given]
+    for seed, rows in enumerate(sizes):
+        np.testing.assert_array_equal(given[seed], normal(rows, 64, seed=seed))
+        np.testing.assert_allclose(results[seed], given[seed], atol=0.01)

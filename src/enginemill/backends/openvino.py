@@ -7,8 +7,6 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from enginemill.backends import cpu
 from enginemill.backends.manifest import Environment, Manifest
 from enginemill.backends.protocol import BuildRequest, LayerRun, Timing
@@ -64,9 +62,9 @@ def tuned_model(path: Path) -> Any:
 
 def _tune(model: Any) -> None:
     from enginemill.backends.openvino_convolutions import matmuls_as_convolutions
-    from enginemill.backends.openvino_repairs import repair_matmuls, untie_weights
+    from enginemill.backends.openvino_repairs import repair_layers, untie_weights
 
-    repair_matmuls(model)
+    repair_layers(model)
     if cpu.lacks_vnni():
         matmuls_as_convolutions(model)
     untie_weights(model)
@@ -114,10 +112,11 @@ class OpenVinoRunner:
 
     def _infer(self, request: Any, inputs: Arrays) -> Any:
         # By position, because OpenVINO merges the names of tensors that it finds equal.
-        # It shares the memory of an array only if that is writeable.
-        arrays = [np.require(inputs[spec.name], None, "W") for spec in self._signature.inputs]
+        arrays = [inputs[spec.name] for spec in self._signature.inputs]
         with self._lock:
-            return request.infer(arrays, share_inputs=True, share_outputs=False)
+            # Inputs are copied. Where the optimized graph passes one straight to an output, a
+            # later run would write into the array that an earlier one was given.
+            return request.infer(arrays, share_inputs=False, share_outputs=False)
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         with _explained("run on these inputs"):

@@ -45,13 +45,14 @@ def nearest_matmuls(
     return found
 
 
-def stored_weights(layer: Any) -> list[Any]:
-    """A layer's Constant and the steps that unpack it, or nothing if its weights are computed."""
-    chain = [layer.input_value(1).get_node()]
+def stored_source(value: Any) -> list[Any]:
+    """A value's Constant and the steps that unpack it, or nothing if it is computed."""
+    chain = [value.get_node()]
     while chain[0].get_type_name() in _UNPACKING:
         chain.insert(0, chain[0].input_value(0).get_node())
     return chain if chain[0].get_type_name() == "Constant" else []
 
 
 def has_int8_weights(layer: Any) -> bool:
-    return any(node.get_element_type().is_integral() for node in stored_weights(layer)[:1])
+    chain = stored_source(layer.input_value(1))
+    return bool(chain) and chain[0].get_element_type().is_integral()

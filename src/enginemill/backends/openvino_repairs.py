@@ -19,7 +19,7 @@ from enginemill.backends.openvino_nodes import (
     nearest_matmuls,
     readers,
     sources,
-    stored_weights,
+    stored_source,
 )
 
 _ELEMENTWISE = {"Add", "Clamp", "Divide", "Multiply", "PRelu", "Relu", "Subtract"}
@@ -33,8 +33,8 @@ _REPEATS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def repair_matmuls(model: Any) -> None:
-    """Keep MatMuls out of the optimizations that get them wrong."""
+def repair_layers(model: Any) -> None:
+    """Keep MatMuls and convolutions out of the optimizations that get them wrong."""
     for node in all_nodes(model):
         kind = node.get_type_name()
         if kind in ("AvgPool", "MaxPool"):
@@ -46,14 +46,17 @@ def repair_matmuls(model: Any) -> None:
             _keep_unfused(node)
         elif kind == "MatMul" and _is_vector_by_int8_matrix(node):
             _as_one_row(node)
+        elif "Convolution" in kind and _reads_a_broadcast_product(node):
+            _shield(node)
     model.validate_nodes_and_infer_types()
 
 
 def _shield(node: Any) -> None:
-    """Part a node from the MatMul before it.
+    """Part a node from the one before it.
 
     An INT8 MatMul's scales are moved past a pooling or a reshape, even of their own axis. A PRelu
     that is fused into a MatMul has its slopes laid along the last axis, whichever they were for.
+    A factor is folded into the convolution after it, even one that gave the data its shape.
     """
     value = node.input_value(0)
     unchanged = ops.maximum(value, ops.constant(-np.inf, value.get_element_type()))
@@ -68,6 +71,16 @@ def _has_slopes_after_matmul(prelu: Any) -> bool:
     slopes = prelu.get_input_partial_shape(1)
     several = slopes.is_static and math.prod(slopes.to_shape()) > 1
     return bool(several and nearest_matmuls(prelu, sources, _may_be_fused))
+
+
+def _reads_a_broadcast_product(convolution: Any) -> bool:
+    product = convolution.input_value(0).get_node()
+    if product.get_type_name() not in ("Divide", "Multiply"):
+        return False
+    # A constant that is broadcast is the usual case, and folds correctly.
+    computed = [value for value in product.input_values() if not stored_source(value)]
+    wide = product.get_output_partial_shape(0)
+    return len(computed) == 1 and computed[0].get_partial_shape() != wide
 
 
 def _is_attention_with_int8_weights(softmax: Any) -> bool:
@@ -107,7 +120,7 @@ def untie_weights(model: Any) -> None:
     """
     readings: Counter[bytes] = Counter()
     for node in all_nodes(model):
-        chain = stored_weights(node) if node.get_type_name() in PRODUCTS else []
+        chain = stored_source(node.input_value(1)) if node.get_type_name() in PRODUCTS else []
         if chain and chain[0].get_element_type().bitwidth >= 8:
             stored, *steps = chain
             content = hashlib.sha256(stored.data).digest()
