@@ -19,7 +19,7 @@ benchmark_engine(at / "engine", Samples(at / "samples"), settings, at / "out.jso
 
 
 @pytest.mark.parametrize("backend", BACKENDS[1:])
-@pytest.mark.parametrize(("width", "low_mb", "high_mb"), [(4, 0, 6), (2048, 14, 60)])
+@pytest.mark.parametrize(("width", "low_mb", "high_mb"), [(4, 0, 4), (2048, 14, 60)])
 def test_memory_is_the_engines_and_not_the_runtimes(tmp_path, backend, width, low_mb, high_mb):
     model = graph(
         f"(float[1,{width}] x) => (float[1,{width}] y) {{ y = MatMul(x, w) }}",

@@ -86,6 +86,10 @@ def _measure(engine: Path, samples: Samples, settings: BenchmarkSettings) -> _Me
                 timer = loaded.runner.timer(inputs)
                 if timer is None:
                     break
+                if not figures:
+                    # Before the timings pile up, which take more memory than a small engine.
+                    timer()
+                    growth = max(0, process.memory_info().rss - resident)
                 shape = spell_shapes({name: array.shape for name, array in inputs.items()})
                 _log.info("Timing %s", shape)
                 other_work = OtherWork()
@@ -95,7 +99,6 @@ def _measure(engine: Path, samples: Samples, settings: BenchmarkSettings) -> _Me
                 if (share := other_work.share()) > _BUSY_SHARE:
                     _allow_for(share, summary)
                 if not figures:
-                    growth = max(0, process.memory_info().rss - resident)
                     memory = loaded.runner.device_memory_bytes()
                     figures = {**summary, "batch_size": size}
                     figures.pop("other_work", None)
