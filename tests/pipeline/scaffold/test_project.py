@@ -83,7 +83,7 @@ def test_external_weights_come_along_and_their_neighbours_do_not():
 
 
 def test_a_saved_model_is_its_whole_folder():
-    import tensorflow as tf
+    tf = pytest.importorskip("tensorflow")
 
     module = tf.Module()
     module.scale = tf.Variable([2.0, 3.0])
