@@ -45,6 +45,8 @@ class Signature:
     """For each input and output, the numbered input axes that its own axes come from."""
     random: tuple[str, ...] = ()
     """The nodes that draw random numbers, each as its operator and name."""
+    rounded: Mapping[str, str] = field(default_factory=dict)
+    """For each output that the model itself rounds coarsely, the precision that it is like."""
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
@@ -54,6 +56,7 @@ class Signature:
             tuple(content["plugins"]),
             {name: tuple(axes) for name, axes in content.get("origins", {}).items()},
             tuple(content.get("random", ())),
+            content.get("rounded", {}),
         )
 
     @classmethod

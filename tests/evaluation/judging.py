@@ -23,8 +23,8 @@ def step(reference, output, **fields):
     return Batch({"x": np.zeros((fields.pop("rows", rows), 1))}, **fields), reference, output
 
 
-def judge(precision, *steps, signature=None, source="fp32", **budget):
-    comparison = Comparison(BudgetSettings(**budget), precision, signature, source)
+def judge(precision, *steps, signature=None, **budget):
+    comparison = Comparison(BudgetSettings(**budget), precision, signature)
     for each in steps:
         comparison.add(*each)
     return comparison.judge()

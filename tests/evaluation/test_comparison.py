@@ -12,6 +12,10 @@ from tests.evaluation.judging import at_sqnr, classified, judge, normal, step
 Y = normal(64, 10)
 
 
+def rounding(precision):
+    return Signature((), (), rounded={"y": precision})
+
+
 def test_figures_of_a_small_case():
     figures = judge("int8", step([[3.0, 4.0]], [[4.0, 3.0]])).figures
     assert figures == {"max_abs_error": 1.0, "sqnr_db": 10.97, "cosine": 0.96, "agreement": 0.0}
@@ -53,24 +57,39 @@ def test_fp32_holds_every_element_to_its_tolerance(value, error, passed):
     [("fp32", "fp16", 35), ("fp32", "bf16", 25), ("fp32", "int8", 15), ("fp16", "int8", 15)],
 )
 def test_a_source_is_judged_at_its_own_precision(precision, source, limit):
-    judgement = judge(precision, step(Y, at_sqnr(Y, limit + 0.1)), source=source)
+    judgement = judge(precision, step(Y, at_sqnr(Y, limit + 0.1)), signature=rounding(source))
     assert judgement.passed
     assert f"default budget was that of {source.upper()}" in judgement.notes[0]
-    assert not judge(precision, step(Y, at_sqnr(Y, limit - 0.1)), source=source).passed
+    assert not judge(precision, step(Y, at_sqnr(Y, limit - 0.1)), signature=rounding(source)).passed
+
+
+def test_an_output_that_the_source_does_not_round_keeps_its_budget():
+    off = at_sqnr(Y, 20)
+    judgement = judge(
+        "fp32", step({"y": Y, "z": Y}, {"y": off, "z": off}), signature=rounding("int8")
+    )
+    assert [output["passed"] for output in judgement.outputs] == [True, False]
 
 
 def test_a_narrow_source_changes_neither_limits_that_are_set_nor_a_coarser_default():
-    judgement = judge("fp32", step(Y, at_sqnr(Y, 45)), source="fp16", fp32=Limits(atol=1e-3))
+    judgement = judge(
+        "fp32", step(Y, at_sqnr(Y, 45)), signature=rounding("fp16"), fp32=Limits(atol=1e-3)
+    )
     assert (judgement.passed, judgement.notes) == (False, [])
-    judgement = judge("int8", step(Y, at_sqnr(Y, 16)), source="fp16")
+    judgement = judge("int8", step(Y, at_sqnr(Y, 16)), signature=rounding("fp16"))
     assert (judgement.passed, judgement.notes) == (True, [])
 
 
 def test_a_quantized_source_is_held_to_its_labels_and_its_values():
-    assert judge("fp32", classified(1000, lost=5), source="int8").passed
-    assert "accuracy lost" in judge("fp32", classified(1000, lost=12), source="int8").failures[0]
+    assert judge("fp32", classified(1000, lost=5), signature=rounding("int8")).passed
+    assert (
+        "accuracy lost"
+        in judge("fp32", classified(1000, lost=12), signature=rounding("int8")).failures[0]
+    )
     batch, reference, output = classified(1000)
-    assert not judge("fp32", (batch, reference, {"y": output["y"] / 2}), source="int8").passed
+    assert not judge(
+        "fp32", (batch, reference, {"y": output["y"] / 2}), signature=rounding("int8")
+    ).passed
 
 
 def test_own_limits_replace_the_default():

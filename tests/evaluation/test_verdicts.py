@@ -103,7 +103,7 @@ def test_a_half_precision_source_is_judged_as_one(tmp_path):
     (accuracy,) = verify(tmp_path, model, backend="emulated")
     assert accuracy["passed"]
     assert accuracy["checks"][0]["check"].endswith("budget 35 dB")
-    assert "computes in FP16" in accuracy["notes"][0]
+    assert "computes 'y' in a narrow type" in accuracy["notes"][0]
 
 
 def test_an_input_past_the_limit_is_refused_at_export(tmp_path):

@@ -48,8 +48,7 @@ def compare_engine(
             "the source model gives no outputs to compare with."
         )
     else:
-        source_precision = converted.get("source_precision", "fp32")
-        comparison = Comparison(budget, manifest.precision, manifest.signature, source_precision)
+        comparison = Comparison(budget, manifest.precision, manifest.signature)
         with load_or_emulate(engine, graph) as loaded:
             pairs = zip(samples, reference, strict=True)
             for batch, expected in track(pairs, "Comparing", len(samples)):

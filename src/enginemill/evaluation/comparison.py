@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from enginemill.config.budget import BudgetSettings, Limits, budget_key
-from enginemill.errors import InputError
+from enginemill.errors import InputError, name_list
 from enginemill.evaluation import checks, limits
 from enginemill.evaluation.checks import Check
 from enginemill.evaluation.energy import SQNR_CAP_DB
@@ -43,15 +43,10 @@ class Judgement:
 
 class Comparison:
     def __init__(
-        self,
-        budget: BudgetSettings,
-        precision: str,
-        signature: Signature | None = None,
-        source_precision: str = "fp32",
+        self, budget: BudgetSettings, precision: str, signature: Signature | None = None
     ) -> None:
         self._budget, self._precision = budget, precision
-        self._source_precision = source_precision
-        self._judged_precision = limits.judged_precision(precision, source_precision)
+        self._rounded = signature.rounded if signature else {}
         self._measured = Measurements(budget, precision, signature)
 
     def add(self, batch: Batch, reference: Arrays, outputs: Arrays) -> None:
@@ -134,15 +129,19 @@ class Comparison:
     def _held(self, name: str, kind: limits.OutputKind, judgement: Judgement) -> Limits:
         if asked := limits.asked_limits(self._budget, self._precision, name, kind):
             return asked
-        if self._judged_precision != budget_key(self._precision):
-            source = self._source_precision.upper()
+        judged = self._judged_precision(name)
+        if judged != budget_key(self._precision):
+            alike = [each for each in self._measured.overall if self._rounded.get(each) == judged]
             note = (
-                f"The source model itself computes in {source}, which no two runtimes round alike, "
-                f"so the default budget was that of {source}. Limits that you set in "
-                f"budget.{budget_key(self._precision)} replace it."
+                f"The source model itself computes {name_list(alike)} in a narrow type, which no "
+                f"two runtimes round alike, so the default budget was that of {judged.upper()}. "
+                f"Limits that you set in budget.{budget_key(self._precision)} replace it."
             )
             judgement.notes += [note] * (note not in judgement.notes)
-        return limits.default_limits(self._precision, self._source_precision, kind)
+        return limits.default_limits(self._precision, judged, kind)
+
+    def _judged_precision(self, name: str) -> str:
+        return limits.judged_precision(self._precision, self._rounded.get(name, "fp32"))
 
     def _kind(self, name: str, labelled: bool, scores: Scores | None) -> limits.OutputKind:
         difference = self._measured.overall[name]
@@ -167,7 +166,8 @@ class Comparison:
             subject, difference = f"{name} at the {end} shape", differences[name]
             at_end = checks.soundness_checks(subject, difference, elementwise)
             if elementwise and difference.elements:
-                end_limits = checks.end_limits(held, self._judged_precision, overall, difference)
+                judged = self._judged_precision(name)
+                end_limits = checks.end_limits(held, judged, overall, difference)
                 at_end += checks.tensor_checks(subject, difference, end_limits)
             passed = all(check.passed for check in at_end)
             figures = difference.figures(held.agreement is not None)
@@ -198,7 +198,7 @@ class Comparison:
         )
         asked = limits.own_limits(self._budget, self._precision, name).accuracy_drop
         default = limits.unlabelled_default(
-            self._judged_precision, self._measured.overall[name].floating
+            self._judged_precision(name), self._measured.overall[name].floating
         )
         return replace(default, accuracy_drop=asked)
 

@@ -12,6 +12,7 @@ from enginemill.export.probes import Shapes, made_up, signed_inputs, uneven_shap
 from enginemill.export.runtime import OnnxRunner, RunError
 from enginemill.export.source import Source
 from enginemill.graph.editing import is_op
+from enginemill.graph.narrow_types import output_precisions
 from enginemill.graph.randomness import random_nodes
 from enginemill.graph.rewriter import inner_nodes
 from enginemill.shapes.limits import check_size
@@ -23,7 +24,6 @@ _TOLERANCE, _COARSE_TOLERANCE, _FLOOR = 1e-3, 5e-2, 1e-5
 _WRONG_FRACTION = 0.01
 # After these, a difference in the last bit can change which values come out.
 _SELECTING = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
-_COARSE_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 _log = logging.getLogger(__name__)
 
@@ -40,13 +40,7 @@ class ExportCheck:
                 f"ONNX Runtime cannot load the export: {error} {CUT_ADVICE}"
             ) from error
         self._source = source
-        nodes = list(model.graph.all_nodes())
-        coarse = any(
-            is_op(node, "QuantizeLinear", "DynamicQuantizeLinear")
-            or any(value.dtype in _COARSE_TYPES for value in node.outputs)
-            for node in nodes
-        )
-        self._tolerance = _COARSE_TOLERANCE if coarse else _TOLERANCE
+        self._rounded = output_precisions(model)
         self._selected = _selected_outputs(model)
         self._signed = signed_inputs(model) if source.converted else set()
         self._peaks: dict[str, float] = {}
@@ -91,7 +85,8 @@ class ExportCheck:
         for name, wanted in expected.items():
             # An output of a few numbers may happen to be near zero, and is no less exact for that.
             peak = self._peaks[name] = max(self._peaks.get(name, 0), _peak(wanted))
-            difference = _difference(found[name], wanted, _FLOOR + self._tolerance * peak)
+            tolerance = _COARSE_TOLERANCE if name in self._rounded else _TOLERANCE
+            difference = _difference(found[name], wanted, _FLOOR + tolerance * peak)
             if difference is None:
                 continue
             message = (

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from enginemill.errors import InputError
 from enginemill.graph.editing import attribute, constant, is_op, name_of
+from enginemill.graph.narrow_types import output_precisions
 from enginemill.graph.randomness import random_nodes
 from enginemill.graph.repair import named_axis
 from enginemill.signature import Signature, TensorSpec
@@ -40,6 +41,7 @@ def model_signature(model: ir.Model) -> Signature:
         tuple(_spec(value) for value in model.graph.outputs),
         tuple(sorted({node.op_type for node in model.graph.all_nodes() if is_plugin(node)})),
         random=tuple(f"{node.op_type} node '{node.name}'" for node in random_nodes(model)),
+        rounded=output_precisions(model),
     )
 
 
