@@ -11,6 +11,8 @@ BATCH, SEQUENCE, CLASS, OTHER = "batch", "sequence", "class", "other"
 FEATURES = "features"
 """What a layer's weights produce: a Conv's channels, or a MatMul's columns."""
 UNKNOWN = "unknown"
+REORDERED = "reordered"
+"""An input axis that was reversed or sorted. It keeps its size and name, but not its positions."""
 
 Meanings = tuple[str, ...]
 """One of the words above for each axis. An axis that a Reshape folded from several has them all,
@@ -21,8 +23,9 @@ Mask = NDArray[np.bool_]
 
 def translated(origins: Meanings, meanings: Mapping[str, str]) -> Meanings:
     """Axes that are numbered after the input axes they come from, in the words for those."""
+    words = {REORDERED: UNKNOWN, **meanings}
     return tuple(
-        "*".join(meanings.get(part, OTHER) if part.isdigit() else part for part in axis.split("*"))
+        "*".join(words.get(part, OTHER if part.isdigit() else part) for part in axis.split("*"))
         for axis in origins
     )
 

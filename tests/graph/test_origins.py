@@ -16,6 +16,7 @@ CONSTANTS = {
     "one": np.int64([1]),
     "back": np.int64([-1]),
     "before": np.int64([-99]),
+    "all": np.int64([8]),
     "first": np.int64(0),
     "yes": np.array(True),
     "no": np.array(False),
@@ -44,9 +45,12 @@ def model(nodes, inputs):
         ("r = Reshape(x, rows)  p = MatMul(r, w)  s = Shape(x)  y = Reshape(p, s)", "0 1 features"),
         ("p = MatMul(x, w)  y = Reshape(p, heads)", "0 1 other other"),
         ("y = Concat<axis=1>(x, x)", "0 unknown 2"),
-        ("y = Slice(x, back, before, one, back)", "0 unknown 2"),
+        ("y = Slice(x, back, before, one, back)", "0 reordered 2"),
         ("y = GRU<hidden_size=8>(x, gates, gates)", "0 other 1 features"),
-        ("y = ReverseSequence(x, one)", "unknown unknown unknown"),
+        ("r = Slice(x, back, before, one, back)  y = Add(r, x)", "0 1 2"),
+        ("y = ReverseSequence(x, one)", "reordered 1 2"),
+        ("v, i = TopK<axis=1>(x, all)  y = GatherElements<axis=1>(x, i)", "0 reordered 2"),
+        ('y = Einsum<equation="abc->acb">(x)', "unknown unknown unknown"),
         (
             "y = If<then_branch = a () => (p) { p = Relu(x) }, "
             "else_branch = b () => (q) { q = Neg(x) }>(yes)",

@@ -1,13 +1,17 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx_ir as ir
 import psutil
 import pytest
 
 from enginemill.errors import InputError
+from enginemill.graph.interface import model_signature
+from enginemill.graph.origins import axis_origins
 from enginemill.signature import Signature
 from enginemill.streams.axes import settle_axes
 from tests.streams.builders import bert, floats, model, noise, prepare, read, save
+from tests.workbench import graph
 
 TRACED = {"x": ("0", "1"), "state": ("2", "0", "1"), "logits": ("0", "features")}
 
@@ -123,3 +127,30 @@ def test_inputs_too_large_for_the_memory_are_refused_at_once(tmp_path, monkeypat
     with pytest.raises(InputError, match=r"'x' at \d+x\d+.* over the limit of 512 MiB"):
         prepare(tmp_path, model(floats(*shape)), shapes=shapes)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("y = Gather(table, input_ids)", "sequence"),
+        ("a = Gather(table, input_ids)  b = Gather(table, more)  y = Add(b, a)", "sequence"),
+        ("m = Cast<to=1>(attention_mask)  y = Unsqueeze(m, two)", "sequence"),
+        ("y = Gather(table, more)", "unknown"),
+        ("e = Gather(table, input_ids)  r = Slice(e, back, end, one, back)  y = Neg(r)", "unknown"),
+    ],
+)
+def test_the_name_of_the_sequence_does_not_bring_its_padding(nodes, expected):
+    inputs = ", ".join(f"int64[batch,seq] {n}" for n in ("input_ids", "attention_mask", "more"))
+    sizes = {"one": [1], "two": [2], "back": [-1], "end": [-999]}
+    text = f"({inputs}) => (float[batch,seq,?] y) {{ {nodes} }}"
+    traced = ir.from_proto(graph(text, table=noise(50, 8), **sizes))
+    signature = replace(model_signature(traced), origins=axis_origins(traced))
+    assert settle_axes(signature)["y"][:2] == ("batch", expected)
+
+
+def test_a_mask_that_marks_the_padding_hides_nothing(tmp_path):
+    ids = np.array([[5, 6, 7, 0], [8, 9, 0, 0]])
+    path = save(tmp_path / "d.npz", input_ids=ids, padding_mask=ids == 0)
+    samples = read(tmp_path, bert(names=("input_ids", "padding_mask")), path)
+    assert all(batch.valid.all() for batch in samples if not batch.probe)
+    assert any("seems to mark the padding" in warning for warning in samples.warnings)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from enginemill.axes import FEATURES, OTHER, UNKNOWN
+from enginemill.axes import FEATURES, OTHER, REORDERED, UNKNOWN
 
 
 class Part(NamedTuple):
     origin: int | str
-    """The number of an input axis, or FEATURES, OTHER or UNKNOWN."""
+    """The number of an input axis, or FEATURES, OTHER, REORDERED or UNKNOWN."""
     size: int
 
 
@@ -28,6 +28,8 @@ def from_inputs(axis: Axis) -> bool:
 
 def altered(axes: Sequence[Axis], size: int) -> Axis:
     """An axis made from these, whose positions are no longer theirs."""
+    if any(part.origin == REORDERED for axis in axes for part in axis):
+        return (Part(REORDERED, size),)
     if any(map(from_inputs, axes)):
         return (Part(UNKNOWN, size),)
     features = any(len(axis) == 1 and axis[0].origin == FEATURES for axis in axes)
@@ -37,7 +39,8 @@ def altered(axes: Sequence[Axis], size: int) -> Axis:
 def reordered(axes: list[Axis], which: Iterable[int]) -> list[Axis]:
     moved = set(which)
     return [
-        altered([axis], axis_size(axis)) if at in moved else axis for at, axis in enumerate(axes)
+        (Part(REORDERED, axis_size(axis)),) if at in moved and from_inputs(axis) else axis
+        for at, axis in enumerate(axes)
     ]
 
 

@@ -88,20 +88,26 @@ class _Walk:
         for value in model.graph.inputs:
             if not value.is_initializer() and (sizes := self._sizes(value)) is not None:
                 pairs = zip(map(named_axis, value.shape or ()), sizes, strict=True)
-                self.axes[value] = [(Part(self._number(*pair), pair[1]),) for pair in pairs]
+                # Two sentences may share the name of their length, and not their padding.
+                tokens = len(sizes) == 2 and value.dtype is not None and value.dtype.is_integer()
+                self.axes[value] = [
+                    (Part(self._number(name, size, apart=tokens and at == 1), size),)
+                    for at, (name, size) in enumerate(pairs)
+                ]
         self._walk(model.graph)
 
     def spelt(self, axis: Axis) -> str:
         origins = (self._first(at) if isinstance(at, int) else at for at, _ in axis)
         return "*".join(map(str, origins))
 
-    def _number(self, name: int | str | None, size: int) -> int | str:
+    def _number(self, name: int | str | None, size: int, apart: bool) -> int | str:
         # An axis of size 1 broadcasts against any other, and so lines up with none.
         if size == 1:
             return OTHER
         number = len(self._lined_up_with)
         self._lined_up_with.append(number)
-        return self._named.setdefault(name, number) if isinstance(name, str) else number
+        shared = self._named.setdefault(name, number) if isinstance(name, str) else number
+        return number if apart else shared
 
     def _first(self, number: int) -> int:
         while self._lined_up_with[number] != number:
@@ -179,6 +185,10 @@ class _Walk:
                 return first if forwards else reordered(first, turned)
             case "TopK":
                 return reordered(first, [attribute(node, "axis", -1) % len(first)])
+            case "ReverseSequence":
+                return reordered(first, [attribute(node, "time_axis", 0)])
+            case "GatherElements":
+                return given[1]
             case "Gather" if given[1] is not None:
                 return [*first[:axis], *given[1], *first[axis + 1 :]]
             case "OneHot":

@@ -4,7 +4,7 @@ The graph says which axes go together. Names, the roles of a text model's inputs
 say which of those are the batch and the sequence.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from enginemill.axes import BATCH, OTHER, SEQUENCE, UNKNOWN, Meanings, translated
@@ -24,7 +24,10 @@ def settle_axes(
     origins = _origins(signature)
     given = _checked(stated or {}, signature)
     inputs = _input_axes(signature, origins, set(roles.values()), given)
-    meanings = numbered_meanings(origins, inputs)
+    meanings = numbered_meanings(origins, inputs) | numbered_meanings(signature.origins, inputs)
+    meanings |= dict.fromkeys(
+        _other_sentences(signature, inputs, {*roles.values(), *given}), UNKNOWN
+    )
     outputs = {
         spec.name: translated(origins[spec.name], meanings)
         for spec in signature.outputs
@@ -45,6 +48,19 @@ def numbered_meanings(
     }
 
 
+def _other_sentences(
+    signature: Signature, inputs: Mapping[str, Meanings], known: set[str]
+) -> set[str]:
+    """The numbers of token axes that only share a name with the mask's, as a decoder's may."""
+
+    def sequences(names: Iterable[str]) -> set[str]:
+        meanings = numbered_meanings(signature.origins, {name: inputs[name] for name in names})
+        return {number for number, meaning in meanings.items() if meaning == SEQUENCE}
+
+    tokens = (spec.name for spec in signature.inputs if spec.index_limit)
+    return sequences(tokens) - sequences(known & inputs.keys())
+
+
 def _origins(signature: Signature) -> dict[str, Meanings]:
     """What the export traced. Where that is missing, axes go together if they have one name."""
     numbers = map(str, count())
@@ -56,6 +72,13 @@ def _origins(signature: Signature) -> dict[str, Meanings]:
             named.setdefault(symbol(size), number) if symbol(size) else number
             for size, number in zip(spec.shape or (), traced, strict=True)
         )
+    renamed = {
+        old: new
+        for name, axes in origins.items()
+        for old, new in zip(signature.origins.get(name, ()), axes, strict=False)
+        if old != new and old.isdigit()
+    }
+    origins = {name: tuple(renamed.get(at, at) for at in axes) for name, axes in origins.items()}
     for spec in signature.outputs:
         traced = signature.origins.get(spec.name, ())
         if spec.shape is not None:

@@ -124,7 +124,20 @@ def _valid(inputs: dict[str, Array], model: ModelInputs, origin: str, warn: Warn
             f"The mask '{name}' in {origin} is all zeros for some samples. Check that it is not "
             "inverted, or swapped with the segment ids.",
         )
+    if "ids" in model.roles and _marks_padding(inputs[name] != 0, inputs[model.roles["ids"]]):
+        warn(
+            "inverted mask",
+            f"The mask '{name}' in {origin} is 0 where the tokens vary and 1 where they do not, so "
+            "it seems to mark the padding. Every position was counted. If the model expects such "
+            "a mask, set data.roles.mask=''.",
+        )
+        return np.ones_like(valid)
     return valid
+
+
+def _marks_padding(mask: Array, ids: Array) -> bool:
+    """Padding is one token, repeated. Some models take a mask that is true there."""
+    return mask.shape == ids.shape and len(np.unique(ids[mask])) <= 1 < len(np.unique(ids[~mask]))
 
 
 def _check_labels(
