@@ -54,6 +54,11 @@ def test_an_input_that_counts_or_indexes_is_never_made_negative():
     assert seen == [1]
 
 
+def test_an_input_whose_logarithm_is_taken_is_never_made_negative():
+    text = "(int64[N] x) => (float[N] y) { f = Cast<to=1>(x)  y = Log(f) }"
+    probe(text, lambda x: {"y": np.log(np.maximum(x, 1), dtype=np.float32)})
+
+
 def test_a_mask_is_never_made_negative():
     text = "(int64[N] attention_mask) => (int64[N] y) { y = Abs(attention_mask) }"
     probe(text, lambda attention_mask: {"y": attention_mask})

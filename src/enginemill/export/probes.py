@@ -26,6 +26,8 @@ _COUNTS_FROM = {
     **dict.fromkeys(("BitShift", "OneHot", "Pow", "ScatterElements", "ScatterND"), 1),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), 4),
 }
+# These make NaN of a negative number, and each framework passes NaN on in its own way.
+_NEED_POSITIVE = ("Log", "Sqrt")
 
 
 def usual_shapes(inputs: Sequence[TensorSpec]) -> Iterator[Shapes]:
@@ -104,7 +106,7 @@ def made_up(
 
 
 def signed_inputs(model: ir.Model) -> set[str]:
-    """The integer inputs that are plain numbers: no index, size or count is computed from them.
+    """The integer inputs that are plain numbers: no index, size, count, root or log comes of them.
 
     Frameworks may differ over a negative index, which the model will never be given. Nor is
     a mask ever negative: scaled up and added to scores, that would only magnify rounding.
@@ -122,6 +124,8 @@ def _counts(source: ir.Value) -> bool:
     while pending:
         for node, index in pending.pop().uses():
             if index >= _COUNTS_FROM.get(node.op_type, len(node.inputs)):
+                return True
+            if is_op(node, *_NEED_POSITIVE):
                 return True
             if not is_op(node, "Shape", "Size", *PRODUCTS):
                 pending.extend(set(node.outputs) - seen)
