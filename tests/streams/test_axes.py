@@ -136,6 +136,7 @@ def test_inputs_too_large_for_the_memory_are_refused_at_once(tmp_path, monkeypat
         ("a = Gather(table, input_ids)  b = Gather(table, more)  y = Add(b, a)", "sequence"),
         ("m = Cast<to=1>(attention_mask)  y = Unsqueeze(m, two)", "sequence"),
         ("y = Gather(table, more)", "unknown"),
+        ("f = Cast<to=1>(more)  y = Unsqueeze(f, two)", "unknown"),
         ("e = Gather(table, input_ids)  r = Slice(e, back, end, one, back)  y = Neg(r)", "unknown"),
     ],
 )

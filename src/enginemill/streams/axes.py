@@ -57,7 +57,7 @@ def _other_sentences(
         meanings = numbered_meanings(signature.origins, {name: inputs[name] for name in names})
         return {number for number, meaning in meanings.items() if meaning == SEQUENCE}
 
-    tokens = (spec.name for spec in signature.inputs if spec.index_limit)
+    tokens = (spec.name for spec in signature.inputs if "int" in spec.dtype)
     return sequences(tokens) - sequences(known & inputs.keys())
 
 
