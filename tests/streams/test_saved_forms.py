@@ -193,3 +193,26 @@ def test_files_that_dvc_has_linked_from_its_cache(link):
     for name in ("t.npz", "t.csv.gz", "folder"):
         assert labels(samples_of(name)) == Y.tolist()
     assert labels(samples_of("photos", model(floats(None, 3, 4, 4)))) == [2]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda path: pd.DataFrame(X).to_csv(path, sep=" ", index=False),
+        lambda path: np.savetxt(path, X, footer="end of the data"),
+    ],
+    ids=["numbered columns", "footer"],
+)
+def test_only_samples_are_read_from_numbers_between_spaces(tmp_path, save):
+    save("d.txt")
+    np.testing.assert_allclose(rows(read(tmp_path, VECTORS, "d.txt"), "features"), X)
+
+
+def test_the_training_split_of_a_parquet_folder_stays_out_of_evaluation(tmp_path, caplog):
+    inner = Path("folder/train_test_split")
+    inner.mkdir()
+    FRAME.to_parquet(inner / "test.parquet")
+    for name in ("train", "unsupervised"):
+        FRAME[::-1].to_parquet(inner / f"{name}.parquet", index=False)
+    np.testing.assert_allclose(rows(read(tmp_path, VECTORS, "folder"), "features"), X)
+    assert "unsupervised.parquet" in caplog.text

@@ -118,7 +118,7 @@ def _spaced(lines: list[str]) -> Dialect | None:
     """Rows of numbers with only spaces between them, below any comments and one line of names."""
     rows = [line.removeprefix("#").split() for line in lines]
     data = [at for at, line in enumerate(lines) if rows[at] and not line.startswith("#")]
-    if data and len(rows[data[0]]) > 1 and not any(map(_is_number, rows[data[0]])):
+    if data and _names_columns(rows[data[0]]):
         del data[0]
     if not data or any(mark in lines[at] for at in data for mark in _SEPARATORS):
         return None
@@ -130,6 +130,12 @@ def _spaced(lines: list[str]) -> Dialect | None:
     return Dialect(SPACES, data[0], header, width, quoted=False)
 
 
+def _names_columns(row: list[str]) -> bool:
+    """By words, or by the numbers from 0 that pandas gives to columns with no names."""
+    counted = len(row) > 2 and row == [str(column) for column in range(len(row))]
+    return counted or (len(row) > 1 and not any(map(_is_number, row)))
+
+
 def _is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell)) or cell.lstrip("+-") in ("nan", "inf")
 
@@ -138,7 +144,8 @@ def read_rows(path: Path, dialect: Dialect) -> Iterator[list[str]]:
     """Those below the header, empty ones too. One that would be cut or shifted is refused."""
     lines = islice(_rows_text(path), dialect.skip, None)
     if dialect.separator == SPACES:
-        for number, row in enumerate(map(str.split, lines), start=dialect.skip + 1):
+        for number, line in enumerate(lines, start=dialect.skip + 1):
+            row = [] if line.startswith("#") else line.split()
             if len(row) not in (0, dialect.width):
                 raise InputError(
                     f"Line {number} of {path} has {len(row)} cells between spaces, and the table "

@@ -1,5 +1,6 @@
 """A folder of Parquet files as one table, as Spark, Arrow and Hugging Face write them."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ from enginemill.streams.reading import Reading, visible_files
 from enginemill.streams.splits import choose_split, split_in_path
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_log = logging.getLogger(__name__)
 
 
 class ParquetFolder:
@@ -67,7 +69,15 @@ def _part_files(folder: Path, reading: Reading) -> list[Path]:
     splits = {file: split_in_path(file.relative_to(folder).as_posix()) for file in files}
     if not splits:
         raise InputError(f"{folder} holds no Parquet files. Set {reading.key}.path to one table.")
-    if not all(splits.values()):
+    named = set(filter(None, splits.values()))
+    if len(named) < 2:
         return list(splits)
-    chosen = choose_split(set(splits.values()), reading, folder)
+    chosen = choose_split(named, reading, folder)
+    if unnamed := [file.relative_to(folder) for file, split in splits.items() if not split]:
+        _log.warning(
+            "Passed over %s in %s, of which only the split '%s' is read.",
+            name_list(unnamed, limit=3),
+            folder,
+            chosen,
+        )
     return [file for file, split in splits.items() if split == chosen]

@@ -30,8 +30,11 @@ def parse_split(name: str) -> tuple[str, str]:
 
 
 def split_in_path(relative: str) -> str:
-    words = re.split(r"[^a-z]+", relative.lower())
-    return next((word for word in words if word in _SPLITS), "")
+    """The file's name counts before its folders'. One such as `train_test_split` names none."""
+    for part in reversed(relative.lower().split("/")):
+        if len(named := set(re.split(r"[^a-z]+", part)) & set(_SPLITS)) == 1:
+            return named.pop()
+    return ""
 
 
 def choose_split(found: Collection[str], reading: Reading, origin: object) -> str:
