@@ -92,6 +92,21 @@ def test_without_vnni_the_saved_model_holds_convolutions_for_matmuls(tmp_path, m
     np.testing.assert_allclose(outputs, bench.run()["y"], atol=1e-4)
 
 
+@pytest.mark.parametrize("rows", [1, 8])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = MatMul(x, w)  y = MatMul(a, v)",
+        "a = Gemm(x, w, b)  r = Relu(a)  c = Gemm(r, v, b)  s = Tanh(c)  y = Gemm(s, w, b)",
+    ],
+)
+def test_a_small_perceptron_is_right_in_int8(tmp_path, body, rows):
+    weights = {"w": normal(16, 16, scale=0.25), "v": normal(16, 16, seed=1, scale=0.25)}
+    model = graph(f"(float[N,16] x) => (float[N,16] y) {{ {body} }}", b=normal(16), **weights)
+    bench = Bench(tmp_path, model, {"x": normal(64, 16)}).build("int8", "openvino")
+    assert bench.sqnr_db({"x": bench.inputs["x"][:rows]}) > 25
+
+
 @pytest.mark.parametrize("tail", ["y = Identity(h)", "y = Add(h, b)", "y = Relu(h)"])
 def test_a_vector_stays_a_vector(tmp_path, tail):
     text = f"(float[16] x) => (float[8] y) {{ h = MatMul(x, w)  {tail} }}"

@@ -46,6 +46,8 @@ def repair_layers(model: Any) -> None:
             _keep_unfused(node)
         elif kind == "MatMul" and _is_vector_by_int8_matrix(node):
             _as_one_row(node)
+        elif kind == "MatMul" and _continues_an_int8_perceptron(node):
+            _keep_unfused(_quantizer_of(node))
         elif "Convolution" in kind and _reads_a_broadcast_product(node):
             _shield(node)
     model.validate_nodes_and_infer_types()
@@ -88,13 +90,29 @@ def _is_attention_with_int8_weights(softmax: Any) -> bool:
     return bool(before and after) and any(map(has_int8_weights, before + after))
 
 
-def _keep_unfused(softmax: Any) -> None:
-    """With VNNI, MatMul > Softmax > MatMul becomes one kernel, which misreads INT8 weights.
+def _continues_an_int8_perceptron(matmul: Any) -> bool:
+    shape = matmul.get_input_partial_shape(0)
+    if not shape.is_static or len(shape) != 2:
+        return False
+    before = nearest_matmuls(matmul, sources, _may_be_fused)
+    return bool(before) and any(map(has_int8_weights, [matmul, *before]))
+
+
+def _quantizer_of(matmul: Any) -> Any:
+    """The FakeQuantize that must stay next to an INT8 MatMul, or else the MatMul itself."""
+    node = matmul.input_value(0).get_node()
+    while node.get_type_name() in ("Convert", "Multiply", "Subtract"):
+        node = node.input_value(0).get_node()
+    return node if node.get_type_name() == "FakeQuantize" else matmul
+
+
+def _keep_unfused(node: Any) -> None:
+    """With VNNI, attention or a run of small MatMuls becomes one kernel that misreads INT8 weights.
 
     That kernel cannot hold a Roll, and a Roll by nothing is a plain copy.
     """
-    copy = ops.roll(softmax.input_value(0), np.int64(0), np.int64(0))
-    softmax.input(0).replace_source_output(copy.output(0))
+    copy = ops.roll(node.input_value(0), np.int64(0), np.int64(0))
+    node.input(0).replace_source_output(copy.output(0))
 
 
 def _is_vector_by_int8_matrix(matmul: Any) -> bool:
