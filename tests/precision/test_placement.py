@@ -124,3 +124,25 @@ def test_a_small_layer_reads_the_rounded_tensor_that_its_neighbour_needs(tmp_pat
     assert [bench.quantized("z_node", index) for index in (0, 1)] == [True, False]
     assert bench.summary["nodes"]["z_node"] == "fp16"
     assert preflight(load_model(bench.graph), "11.4") == []
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        "k = Where(m, zero, never)",
+        "f = Cast<to=1>(m)  g = Sub(f, one)  k = Mul(g, huge)",
+        "c = Conv(x, u)  k = Where(m, c, never)",
+    ],
+)
+def test_a_mask_added_to_a_conv_is_no_skip_connection(tmp_path, mask):
+    model = graph(
+        f"""(float[N,16,8] x, bool[N,1,8] m) => (y) {{ {mask}  s = Conv(x, w)  a = Add(s, k)
+            p = Softmax<axis=2>(a)  h = Mul(x, p)  y = Conv(h, v) }}""",
+        **{name: normal(1, 16, 1, seed=seed, scale=0.1) for seed, name in enumerate("uw")},
+        v=normal(16, 16, 1),
+        **dict(
+            zip(("zero", "one", "huge", "never"), np.float32([0, 1, 1e9, -np.inf]), strict=True)
+        ),
+    )
+    inputs = {"x": normal(30, 16, 8), "m": np.arange(8) < (np.arange(30) % 6 + 2)[:, None, None]}
+    assert Bench(tmp_path, model, inputs).build(small_layers=False).sqnr_db() > 28

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from enginemill.graph.editing import constant, is_op, name_of, sole_consumer
 from enginemill.graph.epilogues import after_activation, moved_to, moves_values, readers
+from enginemill.graph.operators import PRODUCTS
 from enginemill.precision.layers import Layer
 from enginemill.precision.target import Target
 
@@ -72,13 +73,14 @@ def _sites(
         for node in convolutions
     }
     integer = {layer.input for layer in layers}
+    features = _feature_maps(model) if target.tensorrt else set()
     order = {node: index for index, node in enumerate(model.graph)}
     floats = {*kept, *_adds_behind(model, kept)} if target.tensorrt else kept
     for node in model.graph:
         if node.name in kept or node.outputs[0] not in upstream:
             continue
         name = name_of(node)
-        if is_op(node, "Add") and (skip := _skip_input(node, branches, integer, order, target)):
+        if is_op(node, "Add") and (skip := _skip_input(node, branches, integer, features, order)):
             for index, value in enumerate(node.inputs):
                 if value is skip or target.quantize_outputs:
                     sites.append(Site(node, index, name_of(value), name))
@@ -122,12 +124,31 @@ def _upstream_of(layers: Sequence[Layer]) -> set[ir.Value]:
     return found
 
 
+def _feature_maps(model: ir.Model) -> set[ir.Value]:
+    """What is computed from products with nothing chosen by a Where, and so holds no mask.
+
+    One scale cannot serve both a mask's -inf or -1e9 and the data beside it.
+    """
+    found: set[ir.Value] = set()
+    masked: set[ir.Value] = set()
+    for node in model.graph:
+        if is_op(node, *PRODUCTS):
+            found.update(node.outputs)
+        elif is_op(node, "Shape", "Size"):
+            continue
+        elif is_op(node, "Where") or not masked.isdisjoint(node.inputs):
+            masked.update(node.outputs)
+        elif not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
+
+
 def _skip_input(
     add: ir.Node,
     branches: dict[ir.Value, ir.Node],
     integer: set[ir.Value],
+    features: set[ir.Value],
     order: dict[ir.Node, int],
-    target: Target,
 ) -> ir.Value | None:
     """If this Add joins a Conv's output to a skip connection that can be INT8, that skip."""
     first, second = add.inputs
@@ -135,7 +156,7 @@ def _skip_input(
         return None
     joins = []
     for branch, skip in ((first, second), (second, first)):
-        usable = skip in integer or (target.tensorrt and _is_like(skip, branch))
+        usable = skip in integer or (skip in features and _is_like(skip, branch))
         if usable and branch in branches and sole_consumer(branch) is add:
             feeder = Layer(branches[branch]).input.producer()
             joins.append((-1 if feeder is None else order[feeder], skip))
@@ -144,8 +165,8 @@ def _skip_input(
 
 
 def _is_like(skip: ir.Value, branch: ir.Value) -> bool:
-    """Whether a tensor is a feature map of the branch's size, and no bias or mask to broadcast."""
-    if skip.producer() is None or constant(skip) is not None or not (skip.shape and branch.shape):
+    """Whether a tensor has the branch's size, and is no bias to broadcast."""
+    if not (skip.shape and branch.shape):
         return False
     ones = [[size == 1 for size in value.shape or ()] for value in (skip, branch)]
     return ones[0] == ones[1]
