@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from enginemill.errors import InputError
+from enginemill.graph.files import load_model
+from enginemill.graph.preflight import preflight
 from enginemill.shapes.profile import Profile, ShapeRange
 from tests.builder.real import build_plan, errors, needs_builder
 from tests.workbench import Bench, graph, normal
@@ -94,3 +96,12 @@ def test_its_compiler_fails_on_a_narrow_fp16_conv_before_an_if_unless_that_is_ke
     with pytest.raises(InputError, match=r"could not build.*keep_float"):
         build_plan(bench)
     build_plan(bench.convert(names=["h_node"]))
+
+
+def test_axes_from_an_input_get_a_warning_and_it_refuses_them(tmp_path):
+    model = graph("(float[4,4] x, int64[1] axes) => (y) { y = Unsqueeze(x, axes) }")
+    inputs = {"x": normal(4, 4), "axes": np.int64([1])}
+    bench = Bench(tmp_path, model, inputs, dynamic=False).build("fp32")
+    assert [found.severity for found in preflight(load_model(bench.graph), "11.4")] == ["warning"]
+    with pytest.raises(InputError, match=r"(?s)could not parse.*'y_node'"):
+        build_plan(bench)

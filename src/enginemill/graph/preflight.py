@@ -9,7 +9,8 @@ from onnx_ir.passes.common import InlinePass
 from enginemill.config.tensorrt import parse_release
 from enginemill.errors import InputError, name_list
 from enginemill.graph.preflight_rules import control_flow, operators, placement, quantization, types
-from enginemill.graph.preflight_rules.context import Context, Finding
+from enginemill.graph.preflight_rules.context import Context, Finding, error
+from enginemill.graph.shape_tensors import sized_by_non_integers
 
 __all__ = ["Finding", "check_preflight", "preflight"]
 
@@ -27,6 +28,7 @@ def preflight(model: ir.Model, version: str, allow_plugins: bool = False) -> lis
         model = InlinePass()(model.clone()).model
     context = Context(model, parse_release(version))
     findings = [*_check_opset(context, version), *types.check_interface(context)]
+    findings += _check_sizes(model)
     for node in context.nodes:
         if operators.is_plugin(node):
             if not allow_plugins:
@@ -62,6 +64,15 @@ def _check_opset(context: Context, version: str) -> Iterator[Finding]:
             f"The model is at opset {context.opset}; TensorRT {version} is known to read 9 to "
             f"{newest}.",
             "If the parser fails, export at an opset in that range.",
+        )
+
+
+def _check_sizes(model: ir.Model) -> Iterator[Finding]:
+    for node, source in sized_by_non_integers(model):
+        yield error(
+            node,
+            f"{node.op_type} takes a size from the input '{source.name}', which is no integer.",
+            "Feed the size itself, as INT32 or INT64, or make it a constant.",
         )
 
 

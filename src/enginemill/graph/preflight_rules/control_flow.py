@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from enginemill.graph.editing import constant, is_op, operand
+from enginemill.graph.loop_limits import has_scan_outputs, has_trip_count
 from enginemill.graph.preflight_rules.context import Finding, error, rank, warning
 
 
 def check_control_flow(node: ir.Node) -> Iterator[Finding]:
     if is_op(node, "If"):
         yield from _check_branches(node)
-    elif is_op(node, "Loop") and len(node.outputs) > len(node.inputs) - 2:
+    elif is_op(node, "Loop") and has_scan_outputs(node):
         yield from _check_trip_count(node)
 
 
@@ -31,7 +32,7 @@ def _check_branches(node: ir.Node) -> Iterator[Finding]:
 def _check_trip_count(node: ir.Node) -> Iterator[Finding]:
     """For a Loop that has scan outputs, which TensorRT sizes by the trip count."""
     fix = "Loop a counted number of times, or carry the results in a tensor of fixed size."
-    if operand(node, 0) is None:
+    if not has_trip_count(node):
         yield error(node, "The Loop has scan outputs and no trip count.", fix)
     elif operand(node, 1) is not None and _may_stop_early(node.attributes["body"].as_graph()):
         problem = "If the Loop stops early, TensorRT's scan outputs keep their full length."

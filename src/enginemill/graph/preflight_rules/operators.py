@@ -205,6 +205,10 @@ def _check_particulars(node: ir.Node, context: Context) -> Iterator[Finding]:
         case "Squeeze" if operand(node, 1) is None and "axes" not in node.attributes:
             if first is not None and first.shape is not None and first.shape.is_dynamic():
                 yield error(node, "Squeeze has no axes, and a dynamic shape.", "Name the axes.")
+        case "Squeeze" | "Unsqueeze" if context.varies(operand(node, 1)):
+            if context.release >= (10, 7):
+                problem = f"The axes of {op} depend on an input, which the builder may refuse."
+                yield warning(node, problem, "Make them a constant.")
         case "TensorScatter" if rank(first) not in (None, 4) or (first and first.producer()):
             problem = "TensorScatter updates only a 4-D cache that is an input of the model."
             yield error(node, problem, "Feed the cache in that form, in the node's own type.")
