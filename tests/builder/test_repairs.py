@@ -1,10 +1,12 @@
 """Graphs that some release of TensorRT's parser refuses as they come, and that we repair."""
 
 import numpy as np
+import onnx
 import pytest
 
 import enginemill
 from enginemill.errors import InputError
+from enginemill.execution.runtime import CpuSession, as_written_options
 from enginemill.shapes.profile import Profile, ShapeRange
 from tests.builder.real import PRECISIONS, build_plan, errors, needs_builder
 from tests.workbench import Bench, graph, normal
@@ -15,6 +17,11 @@ COUNTER = """(float[N,16] x) => (float[T,N,16] y) {{ {before}
     last, n, y = Loop(, {starts}, x, zero) <body = b (int64 i, bool go, float[N,16] h, int32 t)
         => (bool more, float[N,16] h2, int32 t2, float[N,16] each) {{
             t2 = Add(t, one)  {condition}  h2 = Tanh(h)  each = Identity(h2) }}> }}"""
+CARRIER = """(float[N,16] x) => (float[N,16] y) {{
+    y = Loop({limits}, x) <body = b (int64 i, bool go, float[N,16] h)
+        => (bool more, float[N,16] h2) {{ more = {condition}  h2 = Tanh(h) }}> }}"""
+SIZE = "s = Size(x)  f = Cast<to=1>(s)  end = Mul(f, share)"
+BELOW_END = "t3 = Cast<to=1>(t2)  more = Less(t3, end)"
 COUNTS = {"zero": np.int32(0), "one": np.int32(1), "three": np.int32(3), "yes": np.bool_(True)}
 
 
@@ -69,6 +76,24 @@ CASES = {
         f"({X}) => (y) {{ s = MatMul(x, w)  y = Gemm<alpha=0.25, beta=3.0, transB=1>(x, x, s) }}",
         w=normal(16, 1),
     ),
+    "gemm_whose_product_is_too_large_without_alpha": on_rows(
+        f"({X}) => (y) {{ h = Mul(x, loud)  y = Gemm<alpha=-0.001>(h, w, b) }}",
+        loud=np.float32(100),
+        w=normal(16, 16, scale=100),
+        b=normal(16),
+    ),
+    "gemm_of_large_activations": on_rows(
+        f"({X}) => (y) {{ h = Mul(x, loud)  y = Gemm<alpha=0.001, transB=1>(h, h) }}",
+        loud=np.float32(100),
+    ),
+    "gemm_whose_weights_vanish_with_alpha": (
+        graph(f"({X}) => (y) {{ y = Gemm<alpha=1e-5>(x, w) }}", w=normal(16, 16, scale=0.1)),
+        {"x": normal(8, 16, scale=3000)},
+    ),
+    **{
+        f"{op}_of_a_vector": (graph(f"(float[N] x) => (y) {{ y = {op}(x) }}"), {"x": normal(9)})
+        for op in ("ArgMax<keepdims=0>", "ArgMin", "Hardmax", "LogSoftmax", "Softmax")
+    },
     "integer_exponent": on_rows(f"({X}) => (y) {{ y = Pow(x, k) }}", k=np.int64(3)),
     "scatter": on_rows(
         f'({X}) => (y) {{ y = ScatterND<reduction="none">(x, at, v) }}', at=[[0]], v=normal(1, 16)
@@ -85,6 +110,10 @@ CASES = {
         graph("(int32[N,4] x) => (y) { y = Cast<to=2>(x) }"),
         {"x": np.int32([[-1, 0, 255, 256], [-300, 7, 1000, 2**30 + 5]])},
     ),
+    "uint8_to_int8": (
+        graph("(uint8[N,4] x) => (y) { y = Cast<to=3>(x) }"),
+        {"x": np.uint8([[0, 127, 128, 255]] * 2)},
+    ),
     "int8_clip": (
         graph("(int8[N,4] x) => (y) { y = Clip(x, low) }", low=np.int8(-3)),
         {"x": np.int8([[-128, -4, 0, 127]] * 2)},
@@ -95,6 +124,44 @@ CASES = {
     ),
     "attention": attention("scale=0.5"),
     "causal_attention_with_mask": attention("is_causal=1", ", mask"),
+    "attention_with_its_scores": (
+        graph(
+            """(float[2,4,6,8] x) => (y) {
+                a, , , s = Attention<qk_matmul_output_mode=3>(x, x, x)  y = MatMul(s, a) }""",
+            23,
+        ),
+        {"x": normal(2, 4, 6, 8)},
+    ),
+    "for_loop": on_rows(CARRIER.format(limits="m, ", condition="Identity(go)"), m=np.int64(3)),
+    "endless_loop_that_reads_its_trip": on_rows(
+        CARRIER.format(limits="most, yes", condition="Less(i, m)"),
+        **COUNTS,
+        m=np.int64(3),
+        most=np.int64(2**63 - 1),
+    ),
+    "while_below_a_share_of_a_size": on_rows(
+        COUNTER.format(before=SIZE, starts="yes", condition=BELOW_END),
+        **COUNTS,
+        share=np.float32(0.02),
+    ),
+    "while_that_starts_on_a_truncated_limit": on_rows(
+        COUNTER.format(
+            before=f"{SIZE}  whole = Cast<to=6>(end)  some = Less(zero, whole)",
+            starts="some",
+            condition=BELOW_END,
+        ),
+        **COUNTS,
+        share=np.float32(0.02),
+    ),
+    "while_below_infinity_and_three": on_rows(
+        COUNTER.format(
+            before="",
+            starts="yes",
+            condition="f = Cast<to=1>(t2) a = Less(f, end)  c = Less(t2, three)  more = And(a, c)",
+        ),
+        **COUNTS,
+        end=np.float32(np.inf),
+    ),
     "while_below": on_rows(
         COUNTER.format(before="", starts="yes", condition="more = Less(t2, three)"), **COUNTS
     ),
@@ -155,10 +222,29 @@ def test_a_node_that_goes_back_to_fp32_is_reported_with_the_reason(tmp_path):
     assert "grid needs FP32" in summary["kept"]["y_node"]
 
 
-def test_a_loop_that_stops_on_its_data_gets_no_count(tmp_path):
+def test_a_loop_whose_truncated_limit_is_zero_makes_no_trip(tmp_path):
+    bench = bench_of("while_that_starts_on_a_truncated_limit", tmp_path).build("fp32")
+    assert len(bench.run({"x": normal(1, 16)})["y"]) == 0
+
+
+def test_no_value_beyond_int8_is_cast_to_it_from_a_float(tmp_path):
+    """ONNX leaves that undefined: a CPU may wrap round where a GPU saturates."""
+    bench = bench_of("uint8_to_int8", tmp_path).build("fp32")
+    bench.proto.graph.output[0].CopyFrom(onnx.ValueInfoProto(name=bench.nodes("Cast")[-1].input[0]))
+    onnx.save(bench.proto, tmp_path / "floats.onnx")
+    (floats,) = (
+        CpuSession(tmp_path / "floats.onnx", as_written_options()).run(bench.inputs).values()
+    )
+    assert floats[0].tolist() == [0, 127, -128, -1]
+
+
+@pytest.mark.parametrize("count", ["", "most"])
+def test_a_loop_that_stops_on_its_data_gets_no_count(tmp_path, count):
     condition = "m = ReduceMax<keepdims=0>(h)  more = Less(half, m)"
     text = COUNTER.format(before="", starts="yes", condition=condition)
-    bench = Bench(tmp_path, *on_rows(text, **COUNTS, half=np.float32(0.5)), dynamic=False)
+    text = text.replace("Loop(", f"Loop({count}")
+    limits = {"half": np.float32(0.5), "most": np.int64(2**63 - 1)}
+    bench = Bench(tmp_path, *on_rows(text, **COUNTS, **limits), dynamic=False)
     with pytest.raises(InputError, match="scan outputs and no trip count"):
         bench.build("fp32").run()
 

@@ -26,6 +26,13 @@ def spell_out_attention(model: ir.Model) -> None:
             # The definition lists optional outputs that, for this node, it never computes.
             computed = {name for step in definition.node for name in step.output}
             del definition.output[len(node.outputs) :]
+            for place, value in enumerate(node.outputs):
+                if not value.name:
+                    definition.node.append(
+                        onnx.helper.make_node("Identity", definition.output[:1], [f"unused{place}"])
+                    )
+                    definition.output[place] = f"unused{place}"
+                    computed.add(f"unused{place}")
             if not computed.issuperset(definition.output):
                 continue
             definition.domain, definition.name = node.domain, node.op_type = _DOMAIN, f"a{index}"

@@ -1,12 +1,15 @@
 """FP16 nodes to which the parser adds FP32 constants, which a strongly typed network refuses."""
 
+import numpy as np
 import onnx_ir as ir
 
 from enginemill.graph.editing import attribute, constant, is_op, operand
 from enginemill.graph.operators import LAYOUTS
 from enginemill.precision.tensorrt_repairs.patch import Patch
+from enginemill.signature import Array
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
+_LIMITS = np.finfo(np.float16)
 _RECURRENT = ("GRU", "LSTM", "RNN")
 
 
@@ -30,6 +33,8 @@ def _needs_fp32(node: ir.Node) -> str | None:
         return "its grid needs FP32, and TensorRT wants the image in the same type"
     if is_op(node, *_RECURRENT) and operand(node, 4) is not None:
         return "TensorRT's parser applies sequence_lens in FP32"
+    if is_op(node, "Gemm") and not _can_take_factors(node):
+        return "TensorRT's parser applies alpha and beta in FP32, and no constant can take them"
     if is_op(node, "Celu", "MeanVarianceNormalization", "Range"):
         return f"TensorRT's parser reads {node.op_type} only in FP32"
     return None
@@ -66,6 +71,25 @@ def _write_initial_states(patch: Patch) -> None:
         patch.set_input(index, zeros)
 
 
+def _can_take_factors(gemm: ir.Node) -> bool:
+    """Whether alpha can apply before the product, which without it may be too large for FP16."""
+    alpha, weights = attribute(gemm, "alpha", 1), gemm.inputs[1]
+    return alpha == 1 or _dequantizer(weights) is not None or _fits(constant(weights), alpha)
+
+
+def _dequantizer(value: ir.Value | None) -> ir.Node | None:
+    node = value.producer() if value else None
+    return node if is_op(node, "DequantizeLinear") else None
+
+
+def _fits(array: Array | None, factor: float) -> bool:
+    """Whether a constant times a factor keeps FP16's full precision at its largest value."""
+    if array is None:
+        return False
+    peak = float(np.abs(array).max(initial=0)) * abs(factor)
+    return peak == 0 or float(_LIMITS.smallest_normal) <= peak <= float(_LIMITS.max)
+
+
 def _spell_out_factors(patch: Patch) -> None:
     """Gemm's alpha and beta go into its constants, or else into nodes of their own."""
     node = patch.node
@@ -83,9 +107,23 @@ def _spell_out_factors(patch: Patch) -> None:
     if bias is not None and beta != 1:
         bias = scaled(bias, beta)
         patch.set_input(2, bias)
-    if alpha != 1 and constant(weights) is not None:
+    if alpha == 1:
+        return
+    if constant(weights) is not None:
         patch.set_input(1, scaled(weights, alpha))
-    elif alpha != 1:
+        return
+    dequantizer = _dequantizer(weights)
+    assert dequantizer is not None
+    codes, scale, *zero = (value for value in dequantizer.inputs if value is not None)
+    steps = constant(scale)
+    if alpha and steps is not None and _fits(steps.min(), alpha) and _fits(steps, alpha):
+        # A scale must be positive, so the sign is left over.
+        inputs = (codes, scaled(scale, abs(alpha)), *zero)
+        folded = patch.before("DequantizeLinear", *inputs, dtype=HALF, **dequantizer.attributes)
+        folded.shape = weights.shape
+        patch.set_input(1, folded)
+        alpha /= abs(alpha)
+    if alpha != 1:
         node.resize_inputs(2)
         product = patch.after(node.outputs[0], "Mul", patch.constant(alpha, HALF))
         if bias is not None:

@@ -6,7 +6,7 @@ from enginemill.graph.editing import Editor, attribute, constant, name_of
 from enginemill.graph.rewriter import rank_of
 from enginemill.precision.tensorrt_repairs.attention import spell_out_attention
 from enginemill.precision.tensorrt_repairs.half import repair_half
-from enginemill.precision.tensorrt_repairs.loops import count_trips
+from enginemill.precision.tensorrt_repairs.loops import repair_loop
 from enginemill.precision.tensorrt_repairs.patch import Patch
 
 _T = ir.DataType
@@ -58,8 +58,12 @@ def _cast_uint8_through_float(patch: Patch) -> None:
     types = {source.dtype, target}
     if _T.UINT8 not in types or any(dtype.is_floating_point() for dtype in types):
         return
-    if source.dtype not in (_T.UINT8, _T.BOOL):
-        # A cast from an integer wraps round, and one from a float does not.
+    # A cast from an integer wraps round, and one from a float need not.
+    if target == _T.INT8:
+        source, half = patch.cast(patch.cast(source, _T.FLOAT), _T.INT64), patch.constant(128)
+        wrapped = patch.before("Mod", patch.before("Add", source, half), patch.constant(256))
+        source = patch.before("Sub", wrapped, half)
+    elif source.dtype not in (_T.UINT8, _T.BOOL):
         source = patch.before("Mod", patch.cast(source, _T.INT64), patch.constant(256))
     patch.set_input(0, patch.cast(source, _T.FLOAT))
 
@@ -78,12 +82,25 @@ def _give_vector_a_row(patch: Patch) -> None:
         product.shape = None
 
 
+def _rank_a_row(patch: Patch) -> None:
+    """The layers that rank or normalize along an axis need two axes."""
+    node, vector = patch.node, patch.node.inputs[0]
+    if vector is not None and rank_of(vector) == 1:
+        first = patch.constant([0])
+        patch.set_input(0, patch.before("Unsqueeze", vector, first))
+        node.attributes["axis"] = ir.AttrInt64("axis", 1)
+        result = node.outputs[0]
+        patch.after(result, "Squeeze", first)
+        result.shape = None
+
+
 _REPAIRS = {
+    **dict.fromkeys(("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "Softmax"), _rank_a_row),
     **dict.fromkeys(("Clip", "Mod", "ReduceMax", "ReduceMin"), _compute_in_int32),
     "Cast": _cast_uint8_through_float,
     "Conv": _state_kernel_shape,
     "ConvTranspose": _state_kernel_shape,
-    "Loop": count_trips,
+    "Loop": repair_loop,
     "MatMul": _give_vector_a_row,
     "Pow": _match_exponent,
     "ScatterND": _drop_default_reduction,
