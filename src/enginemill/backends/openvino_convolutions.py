@@ -14,9 +14,16 @@ def matmuls_as_convolutions(model: Any) -> None:
         if node.get_type_name() == "MatMul" and not node.get_transpose_a():
             rank = node.get_input_partial_shape(0).rank
             weights = _int8_weights(node)
-            if weights is not None and rank.is_static and rank.get_length() > 2:
+            fits = rank.is_static and rank.get_length() > 2 and not _is_empty(node)
+            if weights is not None and fits:
                 _replace(node, rank.get_length(), *weights)
     model.validate_nodes_and_infer_types()
+
+
+def _is_empty(matmul: Any) -> bool:
+    """A MatMul takes no rows at all, but a convolution needs a pixel."""
+    axes = matmul.get_input_partial_shape(0)
+    return any(axis.is_static and axis.get_length() == 0 for axis in axes)
 
 
 def _int8_weights(matmul: Any) -> tuple[Any, Any] | None:
