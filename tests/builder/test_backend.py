@@ -64,6 +64,9 @@ def test_dvc_repro_versions_the_plan_and_every_result_says_it_did_not_run(no_gpu
     metrics = root / "metrics/tiny/fp16"
     for path in (*metrics.iterdir(), root / "reports/summary.md", root / "reports/index.html"):
         assert NOT_RUN in path.read_text().lower(), path
+    page = (root / "reports/index.html").read_text()
+    assert f">{NOT_RUN}</td>" in page
+    assert "then timed" not in page
     assert "latency_ms" not in (metrics / "benchmark.json").read_text()
 
 

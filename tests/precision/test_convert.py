@@ -159,5 +159,5 @@ def test_integer_products_of_the_source_count_as_int8(tmp_path):
         w=normal(16, 16, scale=20).astype(np.int8),
     )
     summary = Bench(tmp_path, model, {"x": normal(4, 16)}).build("int8", "onnxruntime").summary
-    assert (summary["source_precision"], summary["nodes"]["p_node"]) == ("int8", "int8")
+    assert summary["nodes"]["p_node"] == "int8"
     assert (summary["int8_nodes"], summary["int8_weight_fraction"]) == (1, 1)

@@ -19,7 +19,7 @@ from enginemill.precision.fp16 import convert_to_fp16
 from enginemill.precision.layers import FLOATS
 from enginemill.precision.qdq import QdqWriter
 from enginemill.precision.recipe import Recipe
-from enginemill.precision.source import INTEGER_PRODUCTS, int8_products, source_precision
+from enginemill.precision.source import INTEGER_PRODUCTS, int8_products
 from enginemill.precision.tensorrt_repairs.nodes import repair_for_tensorrt
 from enginemill.storage import file_sha256, write_json
 
@@ -90,7 +90,6 @@ def convert(
     products = [node for node in nodes if is_op(node, *PRODUCTS, *INTEGER_PRODUCTS)]
     weights = {name_of(node): _weight_count(node) for node in products}
     given = int8_products(loaded)
-    own_precision = source_precision(loaded)
     outcome = apply_recipe(loaded, recipe, excluded)
     int8 = outcome.int8 | given
     precisions = {
@@ -115,7 +114,6 @@ def convert(
         {
             "format_version": FORMAT_VERSION,
             "precision": recipe.precision,
-            "source_precision": own_precision,
             "changed_nodes": len(changed),
             "int8_nodes": len(int8),
             "int8_weight_fraction": in_int8 / (sum(weights.values()) or 1),
