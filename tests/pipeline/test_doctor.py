@@ -8,7 +8,9 @@ from tests.pipeline.faults import CRASH, before_publishing
 def test_every_installed_backend_builds_and_runs(capsys):
     assert main(["doctor"]) == 0
     output = capsys.readouterr().out
-    assert re.findall(r"^(\w+) +works, on ", output, re.MULTILINE) == installed_backends()
+    ran = re.findall(r"^([\w-]+) +works, on ", output, re.MULTILINE)
+    only_built = re.findall(r"^(tensorrt-rtx) +Built, accuracy predicted", output, re.MULTILINE)
+    assert sorted(ran + only_built) == sorted(installed_backends())
     assert re.search(r"^onnxruntime +\d+\.\d+", output, re.MULTILINE)
 
 

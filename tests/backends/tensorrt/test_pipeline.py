@@ -62,7 +62,9 @@ def test_dvc_repro_on_11_then_natively_on_10(tmp_path):
     assert (accuracy["passed"], accuracy["backend"]) == (True, "tensorrt")
     assert benchmark["latency_ms"]["p50"] == COMPUTE_MS + 2 * COPY_MS
     assert benchmark["compute_ms"]["p50"] == COMPUTE_MS
-    assert {"precision": "int8", "count": 2} in benchmark["layers"]
+    # The second layer has four outputs, too few to gain from INT8.
+    assert {"precision": "int8", "count": 1} in benchmark["layers"]
+    assert "too small" in (root / "reports/index.html").read_text()
     assert (variant / "timing.cache").stat().st_size > 0
     with doubled("11.4"), enginemill.load(variant / "engine") as engine:
         assert engine.run({"x": np.ones((1, 16))})["y"].shape == (1, 4)
