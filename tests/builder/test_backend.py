@@ -103,9 +103,12 @@ def test_the_parsers_refusal_names_the_node_and_nothing_beside_the_point(tmp_pat
     assert "driver" not in str(refusal.value)
 
 
-def test_an_int8_build_logs_no_warning(network, caplog):
+def test_a_sound_build_logs_no_warning(network, tmp_path, caplog):
     caplog.set_level(logging.WARNING)
     build_plan(network.build())
+    lookup = graph("(int64[N,2] ids) => (y) { y = Gather(w, ids) }", w=normal(4, 4))
+    ids = {"ids": (normal(2, 2) > 0).astype("int64")}
+    build_plan(Bench(tmp_path / "lookup", lookup, ids).build("fp32"))
     assert [record.message for record in caplog.records if "TensorRT" in record.message] == []
 
 

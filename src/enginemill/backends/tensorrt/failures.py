@@ -17,8 +17,9 @@ T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 _log = logging.getLogger(__name__)
-# Said of every INT8 Conv with FP16 scales, which is the form that NVIDIA recommends.
-_ROUTINE = re.compile(r"Converting conv \w+ scales to fp32")
+# Said of every INT8 Conv with FP16 scales, which is the form that NVIDIA recommends, and of every
+# INT64 input, whose buffer the runner sizes from the engine.
+_ROUTINE = re.compile(r"Converting conv \w+ scales to fp32|Make sure .* has Int64 binding")
 # With no driver this follows any other error, and would only mislead.
 _NO_DRIVER = "cudaError 35"
 _lines: deque[str] = deque(maxlen=30)
