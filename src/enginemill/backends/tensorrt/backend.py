@@ -84,6 +84,10 @@ class TensorRTBackend:
         return TensorRTRunner(device, folder / PLAN, manifest, MainlineLoader())
 
 
+def host_platform() -> str:
+    return f"{platform.system()} {platform.machine()}"
+
+
 def plugin_hashes(settings: TensorRTSettings) -> dict[str, str]:
     return {path.name: file_sha256(path) for path in settings.plugin_paths()}
 
@@ -132,7 +136,7 @@ def _environment(device: "Device") -> Environment:
         versions={"tensorrt": _version(), **versions()},
         capabilities={
             "compute_capability": device.compute_capability,
-            "platform": f"{platform.system()} {platform.machine()}",
+            "platform": host_platform(),
         },
     )
 

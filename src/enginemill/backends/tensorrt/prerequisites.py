@@ -38,18 +38,18 @@ def gpu_for_engine(product: Product, index: int) -> "Device":
     return usable_gpu(product, index) if index < device_count() else first
 
 
-def install_command(product: Product) -> str:
+def _install_command(product: Product) -> str:
     cuda = next((major for major in _wheels_cuda(product) if major in product.extras), 13)
     return f"uv sync --extra {product.extras[cuda]}"
 
 
 def _without_pycuda(product: Product, error: Exception) -> str:
+    command = _install_command(product)
     if not _has_driver():
         return (
             "No NVIDIA GPU was found: this machine has no NVIDIA driver. On one with a GPU, "
-            f"install the driver until `nvidia-smi` lists it, then `{install_command(product)}`."
+            f"install the driver until `nvidia-smi` lists it, then `{command}`."
         )
-    command = install_command(product)
     compiles = "It compiles as it installs, with a C++ compiler and the CUDA toolkit"
     if shutil.which("nvcc") is None:
         command = f"PATH=/usr/local/cuda/bin:$PATH {command}"

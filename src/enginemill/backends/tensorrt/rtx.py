@@ -8,7 +8,6 @@ import hashlib
 import importlib
 import logging
 import os
-import platform
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from enginemill.backends.manifest import Environment, Manifest
 from enginemill.backends.protocol import BuildRequest, Runner
-from enginemill.backends.tensorrt.backend import PLAN, plugin_hashes
+from enginemill.backends.tensorrt.backend import PLAN, host_platform, plugin_hashes
 from enginemill.backends.tensorrt.prerequisites import gpu_for_engine, usable_gpu
 from enginemill.backends.tensorrt.products import RTX, choose
 from enginemill.config.build import BuildSettings
@@ -53,7 +52,7 @@ class RtxBackend:
         versions = {self.name: _library().__version__}
         _refuse_mainline_settings(settings.tensorrt)
         targets = _targets(settings.tensorrt)
-        capabilities = {"platform": _platform(), "plugins": plugin_hashes(settings.tensorrt)}
+        capabilities = {"platform": host_platform(), "plugins": plugin_hashes(settings.tensorrt)}
         try:
             device = _covered(usable_gpu(RTX, settings.tensorrt.device), targets)
         except InputError:
@@ -186,10 +185,6 @@ def _library() -> Any:
             "NVIDIA's own licence, so it is installed only on request: `uv sync --extra rtx`, or "
             "`uv run --extra rtx ...`."
         ) from error
-
-
-def _platform() -> str:
-    return f"{platform.system()} {platform.machine()}"
 
 
 def _targets(settings: TensorRTSettings) -> list[str]:
