@@ -7,14 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from enginemill.graph.editing import (
-    attribute,
-    constant,
-    dequantizer,
-    is_op,
-    operand,
-    sole_consumer,
-)
+from enginemill.graph.editing import attribute, constant, dequantizer, is_op, operand
+from enginemill.lowering.layers import Layer
 
 _DOMAIN = "com.microsoft"
 
@@ -23,9 +17,10 @@ def write_biased_matmuls(model: ir.Model) -> bool:
     """Change the model in place, and say whether anything changed."""
     changed = False
     for node in list(model.graph):
-        add = sole_consumer(node.outputs[0]) if is_op(node, "MatMul") else None
-        if add is None or not is_op(add, "Add") or (inputs := _operands(node, add)) is None:
+        slot = Layer(node).bias_slot() if is_op(node, "MatMul") else None
+        if slot is None or (inputs := _operands(node, operand(*slot))) is None:
             continue
+        add = slot[0]
         fused = ir.node("MatMulIntegerToFloat", inputs, domain=_DOMAIN, name=node.name)
         ir.convenience.replace_nodes_and_values(
             model.graph, add, [node, add], [fused], add.outputs, fused.outputs
@@ -37,12 +32,11 @@ def write_biased_matmuls(model: ir.Model) -> bool:
     return changed
 
 
-def _operands(matmul: ir.Node, add: ir.Node) -> list[ir.Value | None] | None:
+def _operands(matmul: ir.Node, bias: ir.Value | None) -> list[ir.Value | None] | None:
     """The kernel's inputs, for UINT8 activations with one scale and symmetric INT8 weights."""
     data, weights = map(dequantizer, matmul.inputs)
     if data is None or weights is None:
         return None
-    bias = add.inputs[1 if add.inputs[0] is matmul.outputs[0] else 0]
     values = (operand(data, 1), operand(data, 2), *weights.inputs, bias)
     arrays = [array for value in values if (array := constant(value)) is not None]
     if len(values) != 6 or len(arrays) != 6:

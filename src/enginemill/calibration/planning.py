@@ -207,7 +207,7 @@ def _usable_layers(
             f"The cache has no scale for {name_list(dict.fromkeys(lacking), limit=50)}, so the "
             "layers that read them stay in float. calibration.ranges can supply them."
         )
-    if not find_layers(model)[0]:
+    if not candidates and not find_layers(model)[0]:
         recipe.notes.append(
             "The model has nothing to quantize: no Conv, Gemm or MatMul with usable weights."
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from enginemill.graph.editing import attribute, constant, home, input_of, name_of, operand
+from enginemill.graph.editing import attribute, constant, home, input_of, is_op, name_of, operand
 from enginemill.graph.operators import RECURRENT
 from enginemill.graph.passes.rewriter import Rewriter
 
@@ -22,20 +22,21 @@ _UNDERSTOOD = {"activation_alpha", "activation_beta", "activations", "hidden_siz
 
 def spell_out_steps(model: ir.Model, lacking: Collection[str]) -> None:
     """Covers the nodes that export makes from loops. The runtime refuses any other by itself."""
-    rewriter = Rewriter(model)
-    for node in rewriter.nodes(*RECURRENT):
-        used = set(attribute(node, "activations", ()))
-        simple = node.attributes.keys() <= {*_UNDERSTOOD, "linear_before_reset"}
-        fixed = all(constant(operand(node, at)) is not None for at in (1, 2, 3))
-        if (
-            simple
-            and fixed
-            and operand(node, 7) is None
-            and used & {*lacking}
-            and used <= _OPERATORS
-        ):
+    if nodes := [node for node in model.graph.all_nodes() if _needs_steps(node, lacking)]:
+        rewriter = Rewriter(model)
+        for node in nodes:
             _Steps(rewriter, node).write()
             model.graph.sort()
+
+
+def _needs_steps(node: ir.Node, lacking: Collection[str]) -> bool:
+    if not is_op(node, *RECURRENT):
+        return False
+    used = set(attribute(node, "activations", ()))
+    simple = node.attributes.keys() <= {*_UNDERSTOOD, "linear_before_reset"}
+    fixed = all(constant(operand(node, at)) is not None for at in (1, 2, 3))
+    lacks = not used.isdisjoint(lacking)
+    return simple and fixed and operand(node, 7) is None and lacks and used <= _OPERATORS
 
 
 class _Steps:
@@ -55,12 +56,7 @@ class _Steps:
 
     def _add(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
         stem, rewriter = f"{self._node.name}/{op_type}", self._rewriter
-        values = [
-            each
-            if isinstance(each, ir.Value)
-            else rewriter.constant(stem, np.array(each, order="C"))
-            for each in inputs
-        ]
+        values = rewriter.operands(stem, inputs)
         return rewriter.insert(
             op_type, values, attributes, stem=stem, dtype=None, graph=self._graph
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enginemill.core.errors import InputError
-from enginemill.sources.refusals import conversion_advice, hub_hint
+from enginemill.sources.refusals import conversion_advice, hub_hint, is_lfs_pointer
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def find_format(path: Path) -> ModelFormat | None:
     return next((each for each in FORMATS if each.fits(path)), None)
 
 
-def model_file(name: str | Path) -> Path | None:
+def source_file(name: str | Path) -> Path | None:
     """The file or folder that a model's name points to, or None if it is fetched from elsewhere."""
     for each in FORMATS:
         if each.pattern and (found := re.fullmatch(each.pattern, str(name))):
@@ -85,7 +85,7 @@ def model_file(name: str | Path) -> Path | None:
 
 
 def checked_format(name: str) -> ModelFormat:
-    path, found = model_file(name), find_format(Path(name))
+    path, found = source_file(name), find_format(Path(name))
     if not name:
         raise InputError(f"model.path is not set. Name {CHOICES}.")
     if path and not path.exists():
@@ -97,8 +97,6 @@ def checked_format(name: str) -> ModelFormat:
             or f"{path} is not a model that enginemill reads. Name {CHOICES}; "
             "export a model of any other framework to ONNX first."
         )
-    if path and path.is_file():
-        with path.open("rb") as file:
-            if file.read(16) == b"version https://":
-                raise InputError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull`.")
+    if path and path.is_file() and is_lfs_pointer(path):
+        raise InputError(f"{path} is a Git LFS pointer, not a model. Run `git lfs pull`.")
     return found

@@ -57,6 +57,11 @@ def conversion_advice(path: Path) -> str | None:
     return None
 
 
+def is_lfs_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16) == b"version https://"
+
+
 def hub_hint(name: str, suffixes: tuple[str, ...]) -> str:
     """For a path that does not exist. One that ends as a model's file does is only mistyped."""
     path = Path(name)

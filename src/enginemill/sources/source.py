@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from enginemill.core.errors import InputError
 from enginemill.core.settings.model import ModelSettings
 from enginemill.core.signature import Array, Arrays
-from enginemill.sources.formats import Framework, checked_format, model_file
+from enginemill.sources.formats import Framework, checked_format, source_file
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -41,7 +41,7 @@ _kept: list[tuple[object, Source]] = []
 @contextmanager
 def open_source(settings: ModelSettings, keep: bool = False) -> Iterator[Source]:
     """Open the model. With `keep` it is read afresh, and the next call may reuse it."""
-    path, found = model_file(settings.path), checked_format(settings.path)
+    path, found = source_file(settings.path), checked_format(settings.path)
     require(found.framework, f"Reading {settings.path}")
     files = [] if path is None else sorted(path.rglob("*")) if path.is_dir() else [path]
     key = (copy.deepcopy(settings), [(file.resolve(), file.stat().st_ctime_ns) for file in files])

@@ -57,10 +57,7 @@ class _Writer:
     def add(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
         """An input may be a number or a list of integers."""
         stem = f"{self._stem}/{op_type}"
-        values = [
-            each if isinstance(each, ir.Value) else self._rewriter.constant(stem, np.asarray(each))
-            for each in inputs
-        ]
+        values = self._rewriter.operands(stem, inputs)
         self.added.append(
             self._rewriter.insert(
                 op_type, values, attributes, stem=stem, dtype=None, before=self._loop

@@ -38,6 +38,13 @@ class Rewriter(Editor):
     def integers(self, stem: str, numbers: ArrayLike) -> ir.Value:
         return self.constant(stem, np.array(numbers, np.int64))
 
+    def operands(self, stem: str, inputs: Sequence[Any]) -> list[ir.Value]:
+        """Values as they are, and a new constant for each number, list or array."""
+        return [
+            each if isinstance(each, ir.Value) else self.constant(stem, np.array(each, order="C"))
+            for each in inputs
+        ]
+
     def add(
         self,
         before: ir.Node,

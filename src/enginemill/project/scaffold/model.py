@@ -5,9 +5,9 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import reduce
 from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 from enginemill.config.compose import compose_settings, config_with_options, to_settings
 from enginemill.config.interpolation import escaped
@@ -75,12 +75,11 @@ def inspect_model(request: ModelRequest, layout: Layout, conf: Path) -> NewModel
     if any(word.lstrip("+").startswith("precision=") for word in request.overrides):
         raise InputError(f"A project's precisions are not set here. List them in {PARAMS}.")
     changes = changed_settings(asdict(compose_settings(conf, None)), asdict(settings))
-    # These are written even at their defaults, or the pipeline would ask the checkpoint again.
-    for key in (key for key in OWN_KEYS if key in (*own, *stated)) if checkpoint else ():
-        *sections, last = key.split(".")
-        reduce(lambda at, name: at.setdefault(name, {}), sections, changes)[last] = attrgetter(key)(
-            settings
-        )
+    if checkpoint:
+        # These are written even at their defaults, or the pipeline would ask the checkpoint again.
+        for key in OWN_KEYS:
+            if key in own or key in stated:
+                _put(changes, key, attrgetter(key)(settings))
 
     _log.info("Inspecting %s", request.source)
     signature, batch, proposals = _try_out(settings)
@@ -93,6 +92,13 @@ def inspect_model(request: ModelRequest, layout: Layout, conf: Path) -> NewModel
     origin = checkpoint.title if checkpoint and hub_name(request.source) else ""
     text = config_text(layout.name, escaped(changes), signature, proposals, origin)
     return NewModel(layout, files, text)
+
+
+def _put(nested: dict[str, Any], dotted_key: str, value: object) -> None:
+    *sections, last = dotted_key.split(".")
+    for name in sections:
+        nested = nested.setdefault(name, {})
+    nested[last] = value
 
 
 def _try_out(settings: Settings) -> tuple[Signature, Batch, dict[str, Proposal]]:

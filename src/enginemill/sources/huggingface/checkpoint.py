@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from enginemill.core.errors import InputError
+from enginemill.sources.refusals import is_lfs_pointer
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 OWN_CODE = "Load it in a function of your own, and name that as file.py:function."
@@ -90,9 +91,8 @@ class Checkpoint:
         if name not in self.names:
             raise InputError(f"{self.title} lacks {name}. Save or fetch the whole model again.")
         self.fetch(name)
-        with (self.folder / name).open("rb") as file:
-            if file.read(16) == b"version https://":
-                raise InputError(f"{self.folder / name} is a Git LFS pointer. Run `git lfs pull`.")
+        if is_lfs_pointer(self.folder / name):
+            raise InputError(f"{self.folder / name} is a Git LFS pointer. Run `git lfs pull`.")
         return self.folder / name
 
     def read(self, name: str, kind: type = dict) -> Any:
