@@ -24,7 +24,7 @@ from scipy.special import log_softmax
 from verdict_cases import models
 
 # A tool, its setting and its environment. The others are compared with the first. ONNX Runtime's
-# GPTQ needs what Model Optimizer's environment has.
+# GPTQ and HQQ need PyTorch, which Model Optimizer's has.
 RUNS = [
     ("enginemill", "positive", "enginemill"),
     ("enginemill", "default", "enginemill"),
