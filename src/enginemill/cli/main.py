@@ -24,6 +24,7 @@ _COMMANDS = {
     "sweep": "run a Hydra multirun, each job a DVC experiment",
     "report": "write one page across commits or experiments",
     "check": "check budgets, and regressions since a revision",
+    "package": "write an engine as a Triton model repository or a wheel",
     "metrics": "list commits or experiments in a table that fits a terminal",
     "inspect": "show a model, an engine or a calibration cache",
     "opbench": "benchmark single operators",
