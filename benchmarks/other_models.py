@@ -8,7 +8,6 @@ Each WORKLOAD is a folder as workloads.py writes them. Graphs are built for `emu
 import argparse
 import json
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import enginemill
@@ -51,7 +50,7 @@ def main():
                 print("  " + next(outcome.error for outcome in result.outcomes if outcome.error))
                 continue
             layout = Layout(Path(out), workload.name, "int8")
-            show("FP16", replace(layout, precision="fp16"))
+            show("FP16", layout.at("fp16"))
             show("INT8, defaults", layout)
             for stage in (calibrate, convert, build, compare):
                 stage.run(layout, Settings("int8", "emulated", calibration=PLAIN))
