@@ -1,13 +1,13 @@
-threads: 0  # of a CPU backend; 0 leaves the choice to the runtime
+threads: 0  # threads for a CPU backend; 0 lets the runtime choose
 tensorrt:
-  version: '11.4'  # the release that preflight checks against where TensorRT is not installed
-  preflight: true  # off, a real build leaves every decision to TensorRT's parser
+  version: '11.4'  # the release to check the graph against when TensorRT is not installed
+  preflight: true  # check the graph before building; false leaves that to TensorRT's parser
   device: 0
-  workspace_mib: null  # scratch memory for layers; by default the whole device
-  optimization_level: 3  # 0 builds fastest, 5 searches longest
-  tf32: false  # let FP32 layers run in TF32
-  version_compatible: false  # load in later TensorRT releases too
+  workspace_mib: null  # scratch memory for layers; null allows all of the device's memory
+  optimization_level: 3  # 0 builds fastest; 5 searches longest for fast kernels
+  tf32: false  # allow FP32 layers to run in TF32
+  version_compatible: false  # allow later TensorRT releases to load the engine
   hardware_compatibility: none  # or ampere_plus, same_compute_capability
-  plugins: []  # plugin libraries, which are copied into the engine's folder
+  plugins: []  # paths of plugin libraries, which are copied into the engine's folder
   cuda_graphs: true
-  compute_capabilities: []  # the GPUs that tensorrt-rtx builds for, such as [8.9]; by default 8.0 on
+  compute_capabilities: []  # tensorrt-rtx only: target GPUs, such as [8.9]; [] means 8.0 and later

@@ -1,13 +1,13 @@
-# Read only at the precisions that quantize: int8, mixed, fp8 and int4.
-method: auto  # or minmax, entropy, percentile, mse
+# Used only by the precisions that quantize: int8, mixed, fp8, int4 and auto.
+method: auto  # how activation ranges are chosen; or minmax, entropy, percentile, mse
 percentile: 99.99  # for method=percentile
 smoothing: true  # move activation outliers into the weights
 bias_correction: true
-rounding: true  # round weights so that their errors cancel at the output
-thorough: false  # spend more time for more accuracy
-small_layers: false  # for TensorRT, quantize even layers that are too small to gain speed
-block_size: 128  # at int4, the weights that share a scale: 16, 32, 64 or 128
-attention: false  # for TensorRT, quantize attention too, in the pattern that it fuses
-mode: explicit  # or native: TensorRT 10's own calibrators
-cache: null  # an old TensorRT calibration cache, under data/<model>/, to take the scales from
-ranges: {}  # tensor name: largest magnitude to represent
+rounding: true  # round weights so that their errors cancel at the layer's output
+thorough: false  # calibrate for longer, to gain accuracy
+small_layers: false  # for TensorRT, also quantize layers that are too small to get faster
+block_size: 128  # for int4, how many weights share one scale: 16, 32, 64 or 128
+attention: false  # for TensorRT, also quantize attention, in the pattern that TensorRT fuses
+mode: explicit  # or native, which uses TensorRT 10's own calibrators
+cache: null  # take the scales from an existing TensorRT calibration cache under data/<model>/
+ranges: {}  # ranges that you set yourself, as {tensor name: largest magnitude to represent}

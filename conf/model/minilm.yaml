@@ -1,5 +1,5 @@
 # @package _global_
-# A pretrained BERT, which data/dvc.yaml fetches. It is calibrated on random tokens, and judged
+# A pretrained BERT, which data/dvc.yaml downloads. It is calibrated on random tokens and evaluated
 # on real sentences.
 model:
   path: data/minilm/model.onnx

@@ -1,4 +1,4 @@
-# The operators that the opbench stage times. `enginemill opbench` reads the same format.
+# Example cases for `enginemill opbench`. The optional opbench stage also reads this file.
 - name: conv3x3
   op_type: Conv
   attrs: {kernel_shape: [3, 3], pads: [1, 1, 1, 1], out_channels: 64, bias: true}
