@@ -17,7 +17,7 @@ def needs_tensorflow():
 
 
 def test_every_case_passes_on_every_backend_that_needs_no_gpu(capsys):
-    backends = [name for name in installed_backends() if not name.startswith("tensorrt")]
+    backends = [name for name in installed_backends() if name != "tensorrt"]
     status = main(["conformance", "--backend", ",".join(backends)])
     printed = capsys.readouterr().out
     assert status == 0, printed
