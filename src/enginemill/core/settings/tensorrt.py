@@ -17,8 +17,8 @@ def parse_release(version: str) -> tuple[int, int]:
     release = (int(match[1]), int(match[2] or 0)) if match else (0, 0)
     if release < OLDEST_RELEASE:
         raise InputError(
-            f"TensorRT '{version}' is not supported. Use a release from 10.3 on. As a setting, "
-            "put it in quotes: YAML reads 10.10 as the number 10.1."
+            f"TensorRT '{version}' is not supported. Use a release from 10.3 on. With "
+            "`dvc exp run -S`, put it in quotes: DVC reads 10.10 as the number 10.1."
         )
     return release
 
