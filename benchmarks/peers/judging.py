@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from enginemill.backends.biased_matmul import write_biased_matmuls
-from enginemill.backends.openvino.backend import tuned_model
+from enginemill.backends.openvino.tuning import tuned_model
 from enginemill.backends.tensorrt.preflight.check import preflight
 from enginemill.core.telemetry import ALL_OFF
 from enginemill.execution.session import CpuSession

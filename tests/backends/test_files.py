@@ -7,7 +7,7 @@ import pytest
 
 import enginemill
 from enginemill.backends import cpu
-from enginemill.backends.openvino import backend as openvino
+from enginemill.backends.openvino import tuning
 from tests.workbench import PLAIN, Bench, graph, normal, sqnr_db
 
 IMAGE = "float[N,8,6,6]"
@@ -55,7 +55,7 @@ def test_the_saved_model_holds_the_repairs(tmp_path, fault, precision):
 def test_an_engine_saved_without_the_repairs_gets_them_on_loading(tmp_path, monkeypatch, fault):
     bench = faulty(tmp_path, fault).build("fp32" if fault == "tied" else "int8", "openvino")
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(openvino, "_tune", lambda model: None)
+        earlier_release.setattr(tuning, "tune", lambda model: None)
         bench.engine().close()
     with enginemill.load(bench.folder / "engine") as engine:
         assert sqnr_db(bench.reference()["y"], engine.run(bench.inputs)["y"]) > 25

@@ -6,7 +6,7 @@ import pytest
 
 from enginemill.backends import cpu, matmul_nbits
 from enginemill.backends.engine import build_engine, load
-from enginemill.backends.openvino import backend as openvino_backend
+from enginemill.backends.openvino.library import import_openvino
 from enginemill.backends.protocol import BuildRequest
 from enginemill.core.errors import InputError
 from enginemill.core.shapes.profile import Profile, ShapeRange
@@ -69,7 +69,7 @@ def test_the_file_computes_the_same_in_a_session_with_no_options(network):
 def test_the_ir_computes_the_same_when_compiled_with_no_options_but_fp32(network):
     bench = network.build("int4", "openvino")
     measured = bench.run()["y"]
-    core, hint = openvino_backend._openvino().Core(), {"INFERENCE_PRECISION_HINT": "f32"}
+    core, hint = import_openvino().Core(), {"INFERENCE_PRECISION_HINT": "f32"}
     plain = core.compile_model(bench.folder / "engine/model.xml", "CPU", hint)(bench.inputs)[0]
     assert sqnr_db(measured, plain) > 100
 

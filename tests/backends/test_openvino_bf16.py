@@ -6,7 +6,7 @@ import openvino as ov
 import pytest
 
 from enginemill.backends.engine import load
-from enginemill.backends.openvino import backend, bf16
+from enginemill.backends.openvino import bf16, tuning
 from enginemill.core.errors import BackendUnavailableError, InputError
 from tests.backends.checking import checked
 from tests.workbench import Bench, graph, normal, residual_network
@@ -65,7 +65,7 @@ def test_a_fault_among_bf16_tensors_is_traced_to_its_node(tmp_path, monkeypatch)
             if node.get_type_name() == "Sin":
                 node.output(0).replace(ov.opset13.cos(node.input_value(0)).output(0))
 
-    monkeypatch.setattr(backend, "_tune", take_sin_for_cos)
+    monkeypatch.setattr(tuning, "tune", take_sin_for_cos)
     with pytest.raises(InputError, match=r"Sin node 's_node'.*Use another precision"):
         checked(bench)
 

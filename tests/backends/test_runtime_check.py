@@ -7,7 +7,7 @@ import pytest
 from enginemill import InputError
 from enginemill.backends import runtime_check
 from enginemill.backends.onnxruntime import OnnxRuntimeBackend
-from enginemill.backends.openvino import backend as openvino
+from enginemill.backends.openvino import tuning
 from enginemill.backends.registry import get_backend
 from tests.backends.checking import checked
 from tests.workbench import BACKENDS, PLAIN, Bench, graph, normal
@@ -74,7 +74,7 @@ def test_openvinos_own_fault_with_tied_weights_is_found(tmp_path, monkeypatch):
     model = graph(f"({image} x) => ({image} y) {{ {body} }}", w=normal(8, 8, 1, 1))
     bench = Bench(tmp_path, model, {"x": normal(2, 8, 6, 6)}).build("fp32", "openvino")
     checked(bench)
-    monkeypatch.setattr(openvino, "_tune", lambda model: None)
+    monkeypatch.setattr(tuning, "tune", lambda model: None)
     if bench.sqnr_db() > 60:
         pytest.skip("This release of OpenVINO does not have the fault on this CPU.")
     with pytest.raises(InputError, match=r"OpenVINO is at fault.* ConvTranspose node 'c_node'"):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from enginemill.backends.onnxruntime import OnnxRuntimeRunner
+from enginemill.backends.onnxruntime_runner import OnnxRuntimeRunner
 from enginemill.cli.main import main
 from enginemill.core.errors import InputError
 from enginemill.core.settings.build import BuildSettings

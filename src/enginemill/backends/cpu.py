@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from enginemill.backends.manifest import Environment, Manifest
 from enginemill.backends.protocol import BuildRequest, Timing
@@ -14,16 +13,8 @@ from enginemill.core.errors import InputError, name_list
 from enginemill.core.schemes import Scheme
 from enginemill.lowering.target import Target
 
-if TYPE_CHECKING:
-    import onnx_ir as ir
-
 RUNTIMES = {"onnxruntime": "ONNX Runtime", "emulated": "ONNX Runtime", "openvino": "OpenVINO"}
 """What runs the engines of each CPU backend."""
-
-_INTEGER_OPERATORS = {
-    *("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"),
-    *("DynamicQuantizeLinear", "QuantizeLinear"),
-}
 
 
 @cache
@@ -66,12 +57,6 @@ def target(scheme: Scheme) -> Target:
 
 def environment(runtime: str, version: str) -> Environment:
     return Environment(processor_name(), {runtime: version}, {"weight_bits": safe_weight_bits()})
-
-
-def integer_kernels(model: "ir.Model") -> dict[str, bool]:
-    """For the manifest: a source that came quantized has them at any precision."""
-    kinds = {node.op_type for node in model.graph.all_nodes()}
-    return {"integer_kernels": bool(kinds & _INTEGER_OPERATORS)}
 
 
 def check_weight_bits(manifest: Manifest) -> None:

@@ -1,7 +1,7 @@
 """The graph that TensorRT would get, run on a CPU to predict its accuracy. It gives no timings."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from enginemill.backends import cpu
 from enginemill.backends.manifest import EMULATED_DEVICE, Environment, Manifest
 from enginemill.backends.protocol import Backend, BuildRequest, LayerRun, Runner, missing_values
 from enginemill.backends.tensorrt.target import tensorrt_target
+from enginemill.backends.tensorrt.trtexec import trtexec_command
 from enginemill.core.schemes import Scheme
 from enginemill.core.settings.build import BuildSettings
 from enginemill.core.signature import Array, Arrays
@@ -69,13 +70,20 @@ class EmulatedBackend(Backend):
         model = load_model(request.graph)
         release = request.settings.tensorrt.version
         warnings = check_preflight(model, release, profiles=request.profiles)
-        for name in shape_tensor_inputs(model):
+        shape_tensors = shape_tensor_inputs(model)
+        for name in shape_tensors:
             if any(name not in profile.values for profile in request.profiles):
                 raise missing_values(name)
         emulation = write_emulation(model, folder)
         del model
         EmulatedRunner(emulation, request.settings.threads).close()
-        return {"preflight": {"tensorrt": release, "warnings": list(map(asdict, warnings))}}
+        # The graph has no plugin operators, so the libraries need not exist on this machine.
+        tensorrt = replace(request.settings.tensorrt, plugins=[])
+        real = replace(request, settings=replace(request.settings, tensorrt=tensorrt))
+        return {
+            "preflight": {"tensorrt": release, "warnings": list(map(asdict, warnings))},
+            "trtexec": trtexec_command(real, shape_tensors, registered=()),
+        }
 
     def check(self, manifest: Manifest) -> None:
         """Any CPU can run it."""

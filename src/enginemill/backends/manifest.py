@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from enginemill.core.errors import InputError
 from enginemill.core.layout import MANIFEST
@@ -61,7 +61,7 @@ class Manifest:
         write_json(folder / MANIFEST, {**content, "manifest_sha256": _digest(content)})
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST
         if not path.is_file():
             raise InputError(

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from enginemill.backends.emulated import EmulatedRunner, write_emulation
-from enginemill.backends.engine import Engine, load
+from enginemill.backends.engine import load
+from enginemill.backends.loaded import Engine
 from enginemill.backends.manifest import Manifest
 from enginemill.backends.registry import get_backend
 from enginemill.core.errors import InputError

@@ -14,18 +14,26 @@ def candidate_inputs(
     signature: Signature, profile: Profile, seed: int
 ) -> Iterator[dict[str, Array]]:
     """The cheapest and most searching first. The others are for models that cannot take them."""
+    for few_rows, positive in ((True, False), (False, True)):
+        yield made_up_inputs(signature, profile, seed, few_rows=few_rows, positive=positive)
+
+
+def made_up_inputs(
+    signature: Signature, profile: Profile, seed: int, *, few_rows: bool, positive: bool
+) -> dict[str, Array]:
+    """In the profile's usual shapes, or with few rows. Floats are normal, or between 0 and 1."""
     usual = {name: ends.opt for name, ends in profile.shapes.items()}
-    for shapes, positive in ((_few_rows(signature, profile), False), (usual, True)):
-        random = np.random.default_rng(seed)
-        yield {
-            spec.name: np.array(
-                np.reshape(profile.values[spec.name].opt, shapes[spec.name])
-                if spec.name in profile.values
-                else _values(spec, shapes[spec.name], random, positive),
-                spec.dtype,
-            )
-            for spec in signature.inputs
-        }
+    shapes = _few_rows(signature, profile) if few_rows else usual
+    random = np.random.default_rng(seed)
+    return {
+        spec.name: np.array(
+            np.reshape(profile.values[spec.name].opt, shapes[spec.name])
+            if spec.name in profile.values
+            else _values(spec, shapes[spec.name], random, positive),
+            spec.dtype,
+        )
+        for spec in signature.inputs
+    }
 
 
 def _few_rows(signature: Signature, profile: Profile) -> dict[str, Shape]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,12 +34,12 @@ class TensorSpec:
     """Dynamic axes that the model itself bounds: the position; the least, usual and most size."""
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Self:
+    def from_json(cls, content: Mapping[str, Any]) -> "TensorSpec":
         shape = content["shape"]
         spec = cls(**{**content, "shape": None if shape is None else tuple(shape)})
         return spec.with_ranges(spec.ranges)
 
-    def with_ranges(self, ranges: Iterable[Any]) -> Self:
+    def with_ranges(self, ranges: Iterable[Any]) -> "TensorSpec":
         return replace(self, ranges=tuple(map(tuple, ranges)))
 
 
@@ -75,7 +75,7 @@ class Signature:
     """Where the source's code may take another branch than the one that was exported."""
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Self:
+    def from_json(cls, content: Mapping[str, Any]) -> "Signature":
         return cls(
             tuple(map(TensorSpec.from_json, content["inputs"])),
             tuple(map(TensorSpec.from_json, content["outputs"])),
@@ -91,7 +91,7 @@ class Signature:
         )
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path) -> "Signature":
         return cls.from_json(read_json(path, FORMAT_VERSION))
 
     def write(self, path: Path) -> None:

@@ -55,8 +55,12 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 
 def file_sha256(path: Path) -> str:
+    # Wheels carry this module to Python 3.10, which has no hashlib.file_digest.
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while block := file.read(1 << 18):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def folder_hashes(folder: Path) -> dict[str, str]:

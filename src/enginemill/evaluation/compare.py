@@ -1,6 +1,5 @@
 """The compare stage: a saved engine against the source model, written to accuracy.json."""
 
-import hashlib
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,18 +11,17 @@ from enginemill.backends.engine import check_engine
 from enginemill.backends.manifest import Manifest
 from enginemill.backends.prediction import load_or_emulate, not_run_note
 from enginemill.core.errors import name_list
-from enginemill.core.layout import weights_path
 from enginemill.core.progress import track
 from enginemill.core.records import read_record, record_json, significant
 from enginemill.core.schemes import Scheme, scheme_named
 from enginemill.core.settings.budget import BudgetSettings
 from enginemill.core.signature import Arrays
-from enginemill.core.storage import file_sha256, write_json
+from enginemill.core.storage import write_json
 from enginemill.data.samples import Samples
 from enginemill.evaluation.absolute import add_absolute_checks
 from enginemill.evaluation.accuracy_record import Accuracy, Check, Interval, OutputFigures, Overflow
 from enginemill.evaluation.comparison import Comparison
-from enginemill.evaluation.provenance import MODEL_HASH, SAMPLES_HASH, provenance
+from enginemill.evaluation.provenance import MODEL_HASH, SAMPLES_HASH, provenance, source_sha256
 from enginemill.lowering.conversion import Conversion
 
 _log = logging.getLogger(__name__)
@@ -47,8 +45,7 @@ def compare_engine(
     kind = "synthetic" if samples.synthetic else "real"
     data = {"evaluation samples": f"{samples.count} {kind}", SAMPLES_HASH: samples.digest}
     if model:
-        hashes = [file_sha256(path) for path in (model, weights_path(model)) if path.is_file()]
-        data[MODEL_HASH] = hashlib.sha256("".join(hashes).encode()).hexdigest()
+        data[MODEL_HASH] = source_sha256(model)
     record = Accuracy(
         passed=None,
         precision=manifest.asked.name,

@@ -3,9 +3,13 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+
+from enginemill.core.layout import weights_path
+from enginemill.core.storage import file_sha256
 
 if TYPE_CHECKING:
     from enginemill.backends.manifest import Manifest
@@ -32,3 +36,9 @@ def provenance(manifest: "Manifest", more: Mapping[str, str]) -> list[Fact]:
         **more,
     }
     return [Fact(name, value) for name, value in facts.items()]
+
+
+def source_sha256(model: Path) -> str:
+    """The value of MODEL_HASH for an exported model."""
+    hashes = [file_sha256(path) for path in (model, weights_path(model)) if path.is_file()]
+    return hashlib.sha256("".join(hashes).encode()).hexdigest()

@@ -1,24 +1,26 @@
 """The backend's interface. It imports without TensorRT, and says what is missing when used."""
 
-import importlib
-import platform
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from enginemill.backends.manifest import Environment, Manifest
 from enginemill.backends.protocol import Backend, BuildRequest, Runner
-from enginemill.backends.tensorrt.compatibility import check_compatible
 from enginemill.backends.tensorrt.gpus import needs, require_gpu, runs_on
-from enginemill.backends.tensorrt.prerequisites import gpu_for_engine, usable_gpu
-from enginemill.backends.tensorrt.products import MAINLINE, Product, choose
+from enginemill.backends.tensorrt.loading import (
+    PLAN,
+    check,
+    environment_of,
+    open_runner,
+    usable_device,
+)
 from enginemill.backends.tensorrt.target import tensorrt_target
 from enginemill.backends.tensorrt.trtexec import trtexec_command
-from enginemill.core.errors import BackendUnavailableError, InputError
+from enginemill.core.errors import InputError
 from enginemill.core.schemes import Scheme
 from enginemill.core.settings.build import BuildSettings
-from enginemill.core.settings.tensorrt import TensorRTSettings, parse_release
+from enginemill.core.settings.tensorrt import TensorRTSettings
 from enginemill.core.signature import Batch
 from enginemill.core.storage import atomic_file, file_sha256
 from enginemill.lowering.target import Target
@@ -26,7 +28,10 @@ from enginemill.lowering.target import Target
 if TYPE_CHECKING:
     from enginemill.backends.tensorrt.device import Device
 
-PLAN = "model.plan"
+_INSTEAD = (
+    "With no GPU, backend=tensorrt-rtx builds plans, backend=emulated predicts their accuracy, "
+    "and backend=onnxruntime builds for the CPU."
+)
 
 
 class TensorRTBackend(Backend):
@@ -38,7 +43,7 @@ class TensorRTBackend(Backend):
                 "build.tensorrt.compute_capabilities is for backend=tensorrt-rtx. TensorRT builds "
                 "for the GPU at hand: unset it, and see build.tensorrt.hardware_compatibility."
             )
-        found = _environment(_device(settings.tensorrt.device))
+        found = environment_of(usable_device(settings.tensorrt.device, _INSTEAD))
         plugins = plugin_hashes(settings.tensorrt)
         return replace(found, capabilities={**found.capabilities, "plugins": plugins})
 
@@ -88,76 +93,20 @@ class TensorRTBackend(Backend):
         }
 
     def check(self, manifest: Manifest) -> None:
-        check_compatible(manifest, _environment(_device_for(manifest)))
+        check(manifest, _INSTEAD)
 
     def open(self, folder: Path, manifest: Manifest) -> Runner:
-        device = _device_for(manifest)
-        from enginemill.backends.tensorrt.runner import MainlineLoader, TensorRTRunner
-
-        return TensorRTRunner(device, folder / PLAN, manifest, MainlineLoader())
-
-
-def host_platform() -> str:
-    return f"{platform.system()} {platform.machine()}"
+        return open_runner(folder, manifest)
 
 
 def plugin_hashes(settings: TensorRTSettings) -> dict[str, str]:
     return {path.name: file_sha256(path) for path in settings.plugin_paths()}
 
 
-def _device(index: int, find: Callable[[Product, int], "Device"] = usable_gpu) -> "Device":
-    """The gate to every module that imports TensorRT or PyCUDA."""
-    try:
-        device = find(MAINLINE, index)
-        release = parse_release(_version())
-    except InputError as error:
-        raise type(error)(
-            f"TensorRT cannot be used here. {error} With no GPU, backend=tensorrt-rtx "
-            "builds plans, backend=emulated predicts their accuracy, and backend=onnxruntime "
-            "builds for the CPU."
-        ) from error
-    oldest = 7.5 if release >= (10, 5) else 7.0
-    if float(device.compute_capability) < oldest:
-        raise BackendUnavailableError(
-            f"{device.name} has compute capability {device.compute_capability}, and TensorRT "
-            f"{_version()} needs {oldest} or later. Use a newer GPU, or backend=onnxruntime."
-        )
-    choose(MAINLINE)
-    return device
-
-
-def _version() -> str:
-    try:
-        version: str = importlib.import_module(MAINLINE.module).__version__
-    except (ImportError, OSError) as error:
-        raise BackendUnavailableError(
-            f"TensorRT cannot be imported ({error}). Install it with `uv sync --extra gpu`, or "
-            "with `--extra gpu-cu12` if `nvidia-smi` shows CUDA 12."
-        ) from error
-    return version
-
-
-def _device_for(manifest: Manifest) -> "Device":
-    return _device(manifest.settings["tensorrt"]["device"], gpu_for_engine)
-
-
-def _environment(device: "Device") -> Environment:
-    from enginemill.backends.tensorrt.device import versions
-
-    return Environment(
-        device=device.name,
-        versions={"tensorrt": _version(), **versions()},
-        capabilities={
-            "compute_capability": device.compute_capability,
-            "platform": host_platform(),
-        },
-    )
-
-
 def _prepare(request: BuildRequest, *, native: bool) -> "Device":
     """Refuse what this TensorRT cannot build, before it spends minutes finding out."""
     settings = request.settings.tensorrt
-    device = _device(settings.device)
+    device = usable_device(settings.device, _INSTEAD)
     from enginemill.backends.tensorrt import capabilities
 
     if native:

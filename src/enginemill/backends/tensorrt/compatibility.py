@@ -1,6 +1,6 @@
 """Whether a plan can load here. TensorRT offers no such check short of deserializing it."""
 
-from packaging.version import Version
+import re
 
 from enginemill.backends.manifest import Environment, Manifest
 from enginemill.core.errors import InputError
@@ -16,9 +16,10 @@ def check_compatible(manifest: Manifest, here: Environment) -> None:
             f"{_REBUILD}."
         )
 
-    old, new = Version(built.versions["tensorrt"]), Version(here.versions["tensorrt"])
-    if new != old and not (
-        settings["version_compatible"] and new > old and new.major <= old.major + 1
+    old, new = built.versions["tensorrt"], here.versions["tensorrt"]
+    then, now = _numbers(old), _numbers(new)
+    if now != then and not (
+        settings["version_compatible"] and now > then and now[0] <= then[0] + 1
     ):
         raise InputError(
             f"The engine was built by TensorRT {old}, and {new} is installed. {_REBUILD}, or "
@@ -30,7 +31,7 @@ def check_compatible(manifest: Manifest, here: Environment) -> None:
     fits = {
         "none": same_capability and here.device == built.device,
         "same_compute_capability": same_capability,
-        "ampere_plus": Version(capability).major >= 8,
+        "ampere_plus": float(capability) >= 8,
     }
     if not fits[settings["hardware_compatibility"]]:
         raise InputError(
@@ -39,3 +40,7 @@ def check_compatible(manifest: Manifest, here: Environment) -> None:
             f"({capability}). {_REBUILD}. build.tensorrt.hardware_compatibility widens the "
             "GPUs that can load it."
         )
+
+
+def _numbers(version: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", version)))

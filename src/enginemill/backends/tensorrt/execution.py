@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -18,16 +17,16 @@ from enginemill.core.shapes.profile import Profile, Shape
 from enginemill.core.signature import Array, Arrays
 
 _log = logging.getLogger(__name__)
-_DTYPES: dict[str, DTypeLike] = {
-    "FLOAT": np.float32,
-    "HALF": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "FP8": ml_dtypes.float8_e4m3fn,
-    "INT8": np.int8,
-    "UINT8": np.uint8,
-    "INT32": np.int32,
-    "INT64": np.int64,
-    "BOOL": np.bool_,
+_DTYPES = {
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "BF16": "bfloat16",
+    "FP8": "float8_e4m3fn",
+    "INT8": "int8",
+    "UINT8": "uint8",
+    "INT32": "int32",
+    "INT64": "int64",
+    "BOOL": "bool",
 }
 
 Binding = Mapping[str, Shape]
@@ -37,7 +36,12 @@ Binding = Mapping[str, Shape]
 def numpy_dtype(dtype: trt.DataType) -> DTypeLike:
     if dtype.name not in _DTYPES:
         raise InputError(f"An input or output is {dtype.name}. Cast it to a whole-byte type.")
-    return _DTYPES[dtype.name]
+    if dtype.name in ("BF16", "FP8"):
+        # NumPy lacks these. A wheel requires ml_dtypes only for a model that gives one.
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, _DTYPES[dtype.name]))
+    return np.dtype(_DTYPES[dtype.name])
 
 
 class _Allocator(trt.IOutputAllocator):  # type: ignore[misc]

@@ -7,14 +7,19 @@ import logging
 import re
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import ParamSpec, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from enginemill.backends.tensorrt.bindings import trt
 from enginemill.core.errors import InputError
 
+# Wheels carry this module to Python 3.10, which has neither these nor the syntax `*args: *Ts`.
+if TYPE_CHECKING:
+    from typing import TypeVarTuple, Unpack
+
+    Ts = TypeVarTuple("Ts")
+
 P = ParamSpec("P")
 T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 
 _log = logging.getLogger(__name__)
 # Said of every INT8 Conv with FP16 scales, which is the form that NVIDIA recommends, and of every
@@ -63,7 +68,7 @@ class _Logger(trt.ILogger):  # type: ignore[misc]
 LOGGER = _Logger()
 
 
-def attempt(call: Callable[[*Ts], T], *args: *Ts) -> T | None:
+def attempt(call: Callable[[Unpack[Ts]], T], *args: Unpack[Ts]) -> T | None:
     """Make one call into TensorRT. None if it failed, in any of the ways that it does."""
     _lines.clear()
     try:
@@ -81,7 +86,7 @@ def attempt(call: Callable[[*Ts], T], *args: *Ts) -> T | None:
     return None if result is False or (type(result) is int and result < 0) else result
 
 
-def require(action: str, call: Callable[[*Ts], T], *args: *Ts, fix: str = "") -> T:
+def require(action: str, call: Callable[[Unpack[Ts]], T], *args: Unpack[Ts], fix: str = "") -> T:
     result = attempt(call, *args)
     if result is None:
         raise failure(action, fix)

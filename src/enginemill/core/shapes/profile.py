@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from enginemill.core.storage import read_json, write_json
 
@@ -37,7 +37,7 @@ class Profile:
     """For inputs that are shape tensors, the range of the numbers that they hold."""
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Self:
+    def from_json(cls, content: Mapping[str, Any]) -> "Profile":
         def ranges(key: str) -> dict[str, ShapeRange]:
             return {
                 name: ShapeRange(tuple(ends["min"]), tuple(ends["opt"]), tuple(ends["max"]))

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from msgspec import to_builtins
 
-from enginemill.backends.engine import Engine, build_engine
+from enginemill.backends.engine import build_engine
+from enginemill.backends.loaded import Engine
 from enginemill.backends.prediction import load_or_emulate, not_run_note
 from enginemill.backends.protocol import BuildRequest
 from enginemill.backends.registry import get_backend
