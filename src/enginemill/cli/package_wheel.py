@@ -40,10 +40,8 @@ def write(arguments: argparse.Namespace, shipment: Shipment, provenance: Provena
         shipment, provenance, arguments.out, name, version, real_samples=arguments.real_samples
     )
     lines = [f"Wrote {wheel.path} ({cells.size(wheel.path.stat().st_size)})", wheel.samples]
-    if provenance.backend == "emulated":
-        lines.append(
-            "It holds the graph, and builds the plan with the TensorRT that first loads it."
-        )
+    if wheel.runtime.note:
+        lines.append(wheel.runtime.note)
     path = wheel.path
     installs = {f" {_FOR_EXTRA[extra]}": f"{path}[{extra}]" for extra in wheel.runtime.extras}
     for where, target in (installs or {"": str(path)}).items():

@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from enginemill.core.layout import Layout
 from enginemill.tools.package.wheel.modules import python_files
 from tests.test_side_effects import imported as guarded_imports
 from tests.tools.package.wheels import RELEASED, judged, unpack, wheel_of
+from tests.workbench import graph, normal
 
 _GPU = {"tensorrt", "pycuda", "cuda"}
 LOADERS = {
@@ -76,9 +78,9 @@ def test_it_installs_and_checks_itself_in_a_bare_python_310(tmp_path):
     wheel, venv = wheel_of(layout, tmp_path / "out"), tmp_path / "venv"
     bare = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
 
-    def run(*command, cwd=tmp_path):
+    def run(*command, cwd=tmp_path, status=0):
         done = subprocess.run(command, cwd=cwd, env=bare, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
 
     run(interpreter, "-m", "venv", venv)
@@ -88,6 +90,13 @@ def test_it_installs_and_checks_itself_in_a_bare_python_310(tmp_path):
     said = run(python, "-m", "tiny")
     assert ", Python 3.10." in said
     assert "\nPASSED" in said
+
+    # A real fault: in the last ONNX Runtime for 3.10, this operator is wrong far from zero.
+    text = "(float[N,32] x) => (float[N,32] y) { a = Add(x, far)  y = LayerNormalization(a, g) }"
+    model = graph(text, far=np.full(32, 1000, np.float32), g=normal(32))
+    site = unpack(wheel_of(judged(tmp_path / "far", precision="fp32", model=model), tmp_path / "w"))
+    run(sys.executable, "-m", "net", cwd=site)
+    assert "TOO FAR OFF" in run(python, "-m", "net", cwd=site, status=1)
 
     for number, loader in enumerate(LOADERS):
         files = python_files("net", loader)

@@ -40,7 +40,8 @@ def numpy_dtype(dtype: trt.DataType) -> DTypeLike:
         # NumPy lacks these. A wheel requires ml_dtypes only for a model that gives one.
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, _DTYPES[dtype.name]))
+        kind: type = getattr(ml_dtypes, _DTYPES[dtype.name])
+        return kind
     return np.dtype(_DTYPES[dtype.name])
 
 

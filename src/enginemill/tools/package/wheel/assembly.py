@@ -60,7 +60,7 @@ def write_wheel(
         digest.update(b"".join(code[path] for path in sorted(code)))
         # The letter keeps a digest of digits alone from being read as a number.
         version = version or Version(f"0+{manifest.precision}.h{digest.hexdigest()[:12]}")
-        instructions = usage(name, manifest.signature)
+        instructions = [*filter(None, [runtime.note]), *usage(name, manifest.signature)]
         info = dist_info(name, version, runtime, oldest_python(shipment), provenance, instructions)
         files = {f"{name}/{path}": content for path, content in contents.items()}
         return Wheel(write_archive(out, name, version, files, info), runtime, bundle.about[0])

@@ -10,6 +10,7 @@ from enginemill.backends.loaded import Engine
 from enginemill.backends.manifest import Manifest
 from enginemill.backends.protocol import Runner
 from enginemill.core.errors import BackendUnavailableError, InputError
+from enginemill.core.layout import MANIFEST
 from enginemill.core.storage import REMAKE, check_hashes
 
 ENGINE = "engine"
@@ -35,7 +36,7 @@ def load_packaged(
     """`root` is the wheel's module. The two functions are those of the engine's backend."""
     folder = root.resolve() / ENGINE
     with advice_for_a_wheel():
-        if not (folder / "manifest.json").is_file():
+        if not (folder / MANIFEST).is_file():
             raise InputError(f"{folder} holds no engine. {_REINSTALL}")
         manifest = Manifest.read(folder)
         check_hashes(folder, manifest.files)

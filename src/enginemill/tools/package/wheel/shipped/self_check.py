@@ -3,6 +3,7 @@
 import argparse
 import io
 import logging
+import platform
 import statistics
 import sys
 import time
@@ -12,9 +13,10 @@ from pathlib import Path
 
 from enginemill.backends.cpu import processor_name
 from enginemill.backends.loaded import Engine
+from enginemill.backends.manifest import Manifest
 from enginemill.core.errors import NO_BUG, InputError, told
 from enginemill.core.signature import Array, Arrays
-from enginemill.core.text import printable
+from enginemill.core.text import printable, printable_lines
 from enginemill.tools.package.wheel.shipped.bundle import SAMPLES, Bundle, Expectation, Sample
 from enginemill.tools.package.wheel.shipped.loading import advice_for_a_wheel
 from enginemill.tools.package.wheel.shipped.scores import score
@@ -40,7 +42,7 @@ def main(root: Path, load: Callable[[], Engine], argv: Sequence[str] | None = No
         with load() as engine:
             return _check(engine, bundle)
     except NO_BUG as error:
-        print("error:", *map(printable, told(error).split("\n")), file=sys.stderr)
+        print(printable_lines(f"error: {told(error)}"), file=sys.stderr)
     except Exception:
         # Python's own status for this is 1, which would say that the outputs were wrong.
         traceback.print_exc()
@@ -48,7 +50,7 @@ def main(root: Path, load: Callable[[], Engine], argv: Sequence[str] | None = No
 
 
 def _check(engine: Engine, bundle: Bundle) -> int:
-    _say(f"Running on: {_machine(engine.manifest.backend)}")
+    _say(f"Running on: {_machine(engine.manifest)}")
     outputs = [engine.run(sample.inputs) for sample in bundle.samples]
     verdicts = []
     for each in bundle.expectations:
@@ -59,8 +61,8 @@ def _check(engine: Engine, bundle: Bundle) -> int:
         _say(_latency(engine, bundle.samples[0].inputs))
     if False in verdicts:
         _say(
-            "FAILED: the outputs here are too far off. Do not use the engine on this machine. Try "
-            "the version of the runtime that built it, which provenance.json has under built_with."
+            "FAILED: the outputs here are too far off, so do not use the engine in this "
+            "environment. If the runtime is not the version that built it, try that version."
         )
         return FAILED
     if True not in verdicts:
@@ -115,12 +117,14 @@ def _latency(engine: Engine, inputs: Arrays) -> str:
     return f"Latency: {median:.3f} ms, the median of {len(times_ms)} runs at {shapes}"
 
 
-def _machine(backend: str) -> str:
+def _machine(manifest: Manifest) -> str:
     """Of an engine that is loaded, and so has imported its runtime."""
-    module = {"emulated": "tensorrt"}.get(backend, backend).replace("-", "_")
-    release = sys.modules[module].__version__
-    processor = "" if module.startswith("tensorrt") else f", {processor_name()}"
-    return f"{module} {release.partition('-')[0]}, Python {sys.version.split()[0]}{processor}"
+    runtime = "tensorrt" if manifest.backend == "emulated" else manifest.backend
+    release = sys.modules[runtime.replace("-", "_")].__version__.partition("-")[0]
+    built = manifest.environment.versions.get(runtime, release)
+    words = [f"{runtime} {release}" + f" (built with {built})" * (built != release)]
+    words.append(f"Python {platform.python_version()}")
+    return ", ".join(words if runtime.startswith("tensorrt") else [*words, processor_name()])
 
 
 def _say(*lines: str) -> None:
