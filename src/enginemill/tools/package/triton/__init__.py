@@ -1,0 +1,1 @@
+"""An engine as one version of a model in a Triton model repository."""

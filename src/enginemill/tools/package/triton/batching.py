@@ -1,0 +1,113 @@
+"""Whether Triton may merge the requests of different clients into one batch, and how many rows.
+
+Triton joins requests along the first axis of every input, and cuts every output along its first.
+If that is wrong for a model, one client's answer depends on another's request, and nothing fails.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from enginemill.core.axes import BATCH, holding
+from enginemill.core.errors import InputError
+from enginemill.core.layout import weights_path
+from enginemill.core.shapes.profile import Profile
+from enginemill.core.storage import file_sha256
+from enginemill.data.axis_meanings import settle_axes
+from enginemill.data.samples import Samples
+from enginemill.evaluation.provenance import MODEL_HASH
+from enginemill.tools.package.shipment import Shipment
+from enginemill.tools.package.triton.independence import why_rows_depend
+from enginemill.tools.package.triton.serving import Serving
+from enginemill.tools.package.triton.tensors import DYNAMIC
+
+
+@dataclass(frozen=True)
+class Batching:
+    max_batch_size: int
+    """0 where requests are not merged."""
+    why_not: str = ""
+
+
+def decide_batching(shipment: Shipment, serving: Serving, asked: str) -> Batching:
+    """`asked` is auto, off, or on, which takes the user's word that the rows are independent."""
+    if asked == "off":
+        return Batching(0, "--batching off was given")
+    profiles = shipment.manifest.profiles
+    why_not = serving.never_batched or _first_axes(serving)
+    if not why_not:
+        samples = _evaluation_samples(shipment)
+        why_not = _misplaced_batch(shipment, samples) or _gap(profiles)
+        if not why_not and asked == "auto":
+            why_not = why_rows_depend(shipment.layout.model, shipment.manifest.signature, samples)
+    if why_not and asked == "on":
+        raise InputError(f"Triton cannot batch this engine: {why_not}. Leave out --batching on.")
+    return Batching(0, why_not) if why_not else Batching(_largest_batch(profiles))
+
+
+def _first_axes(serving: Serving) -> str:
+    for tensor in (*serving.inputs, *serving.outputs):
+        if tensor.is_shape_tensor:
+            return f"'{tensor.name}' is a shape tensor, which holds no row for each sample"
+        if not tensor.shape:
+            return f"'{tensor.name}' is a scalar"
+        if tensor.shape[0] != DYNAMIC:
+            return f"the first axis of '{tensor.name}' is fixed at {tensor.shape[0]}"
+    return ""
+
+
+def _batch_sizes(profile: Profile) -> range:
+    ranges = profile.shapes.values()
+    return range(max(each.min[0] for each in ranges), min(each.max[0] for each in ranges) + 1)
+
+
+def _largest_batch(profiles: Sequence[Profile]) -> int:
+    return max(_batch_sizes(profile).stop - 1 for profile in profiles)
+
+
+def _gap(profiles: Sequence[Profile]) -> str:
+    """Triton may form a batch of any size, from rows of any shape that one profile takes."""
+    largest = _largest_batch(profiles)
+    for profile in profiles:
+        covered = 0
+        wider = (_batch_sizes(other) for other in profiles if _takes_rows(other, profile))
+        for sizes in sorted(wider, key=lambda sizes: sizes.start):
+            if sizes.start <= covered + 1:
+                covered = max(covered, sizes.stop - 1)
+        if covered < largest:
+            shapes = ";".join(f"{name}:{ends}" for name, ends in profile.shapes.items())
+            return f"`shapes` does not allow {covered + 1} on the first axis for all of {shapes}"
+    return "" if largest > 1 else "`shapes` allows no batch larger than 1"
+
+
+def _takes_rows(profile: Profile, of: Profile) -> bool:
+    return all(
+        ends.contains((ends.min[0], *row[1:]))
+        for name, ends in profile.shapes.items()
+        for row in (of.shapes[name].min, of.shapes[name].max)
+    )
+
+
+def _misplaced_batch(shipment: Shipment, samples: Samples) -> str:
+    signature = shipment.manifest.signature
+    # The stored meanings take `data.axes` into account. Release 0.1.0 stored none.
+    meanings = samples.collation.axes or settle_axes(signature)
+    for spec in (*signature.inputs, *signature.outputs):
+        axes = meanings.get(spec.name, ())
+        if holding(BATCH, axes) != [0] or axes[0] != BATCH:
+            return f"the batch is not known to be the first axis of '{spec.name}', and no other"
+    return ""
+
+
+def _evaluation_samples(shipment: Shipment) -> Samples:
+    """Raises InputError unless they are here, with the model that the engine was made from."""
+    layout = shipment.layout
+    remedy = "Run `dvc pull` or `dvc repro`, or `enginemill verify --out`, or add --batching off."
+    for path in (layout.model, layout.evaluation_samples):
+        if not path.exists():
+            raise InputError(f"{path} is missing, and decides whether to batch. {remedy}")
+    files = (path for path in (layout.model, weights_path(layout.model)) if path.is_file())
+    found = hashlib.sha256("".join(map(file_sha256, files)).encode()).hexdigest()
+    if shipment.result.provenance.get(MODEL_HASH, found) != found:
+        raise InputError(f"{layout.model} is not the model that the engine came from. {remedy}")
+    return Samples(layout.evaluation_samples)
