@@ -35,7 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         importlib.import_module(f"enginemill.cli.{module}").add_arguments(parser)
 
 
+def _refuse_other_options(arguments: argparse.Namespace) -> None:
+    for name, module in _FORMATS.items():
+        own = argparse.ArgumentParser()
+        importlib.import_module(f"enginemill.cli.{module}").add_arguments(own)
+        for key, default in vars(own.parse_args([])).items():
+            if name != arguments.format and getattr(arguments, key) != default:
+                raise InputError(f"--{key.replace('_', '-')} is only for --format {name}.")
+
+
 def run(arguments: argparse.Namespace) -> int:
+    _refuse_other_options(arguments)
     if arguments.out.exists() and not arguments.out.is_dir():
         raise InputError(f"{arguments.out} is a file. Name a folder for the package.")
     shipment = read_shipment(arguments.engine)

@@ -30,7 +30,9 @@ def refusal(engine, folder, *words, status=2):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    return [build(tmp_path_factory.mktemp("built"), seed=seed) for seed in (0, 1)]
+    """Two engines. `verify` times them because of the latency limit."""
+    limit = "budget.fp32.latency_p50_ms=1e6"
+    return [build(tmp_path_factory.mktemp("built"), DENSE, limit, seed=seed) for seed in (0, 1)]
 
 
 @pytest.fixture
@@ -48,13 +50,14 @@ def test_a_package_says_where_it_came_from(engine, tmp_path):
     assert found["source_sha256"] == facts["source model sha256"]
     assert found["engine_sha256"] == facts["engine sha256"]
     assert found["enginemill"] == version("enginemill")
-    assert found["accuracy"]["checks"] == measured["checks"]
+    assert found["accuracy"]["outputs"] == measured["outputs"]
+    assert found["benchmark"]["latency_ms"]["p50"] > 0
     assert (found["commit"], found["uncommitted"]) == (None, False)
     assert found["source_sha256"] in said
 
 
 @pytest.mark.parametrize(
-    ("limit", "problem"), [("sqnr_db=200", "SQNR"), ("latency_p50_ms=1e-6", "median latency")]
+    ("limit", "problem"), [("sqnr_db=150", "SQNR"), ("latency_p50_ms=1e-6", "median latency")]
 )
 def test_a_missed_budget_is_packaged_only_on_request_and_marked(tmp_path, limit, problem):
     engine = build(tmp_path, DENSE, f"budget.fp16.{limit}", precision="fp16", status=1)
@@ -68,8 +71,7 @@ def test_a_missed_budget_is_packaged_only_on_request_and_marked(tmp_path, limit,
     assert any("missed its budget" in line and problem in line for line in found["summary"])
 
 
-def test_a_latency_limit_without_its_timing_is_no_pass(tmp_path):
-    engine = build(tmp_path, DENSE, "budget.fp32.latency_p50_ms=1e6")
+def test_a_latency_limit_without_its_timing_is_no_pass(engine, tmp_path):
     (metrics(engine) / "benchmark.json").unlink()
     assert "latency limit is unchecked" in refusal(engine, tmp_path, status=1)
 
@@ -99,6 +101,11 @@ def test_the_engine_may_be_named_by_a_link_or_from_inside(engine, tmp_path, monk
     monkeypatch.chdir(engine)
     package(".", tmp_path / "repository")
     assert provenance(tmp_path / "repository", 1) == provenance(tmp_path / "repository", 2)
+
+
+def test_an_option_of_the_other_format_is_not_ignored(engine, tmp_path):
+    said = refusal(engine, tmp_path, "--format=wheel", "--replace-config")
+    assert "--replace-config is only for --format triton" in said
 
 
 def test_a_folder_of_the_first_release(tmp_path):
