@@ -7,7 +7,7 @@ from enginemill.tools.package.shipment import Shipment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("with --format triton")
+    group = parser.add_argument_group("for --format triton")
     group.add_argument(
         "--batching",
         choices=("auto", "on", "off"),

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 
@@ -45,7 +46,6 @@ def test_the_checks_that_triton_leaves_out_are_named(tmp_path, monkeypatch):
     ("backend", "text", "problem"),
     [
         ("emulated", DENSE, "has no plan to serve. Build with backend=tensorrt"),
-        ("tensorrt-rtx", DENSE, "cannot load a plan of TensorRT for RTX. Build with"),
         ("tensorrt", SCALED, "'gain' is a scalar"),
         ("openvino", SCALED, "'gain' is a scalar"),
         ("openvino", DOUBLES, "'x' is float64"),
@@ -55,6 +55,7 @@ def test_the_checks_that_triton_leaves_out_are_named(tmp_path, monkeypatch):
             "The rank of output 'y' is unknown",
         ),
     ],
+    ids=["emulated", "tensorrt scalar", "openvino scalar", "openvino double", "unknown rank"],
 )
 def test_what_triton_cannot_serve_is_refused_with_advice(tmp_path, backend, text, problem):
     with doubled("11.4"):
@@ -63,6 +64,13 @@ def test_what_triton_cannot_serve_is_refused_with_advice(tmp_path, backend, text
     assert problem in said
     assert "--format wheel" in said
     assert not (tmp_path / "repository").exists()
+
+
+def test_a_plan_of_tensorrt_for_rtx_is_refused(tmp_path):
+    engine = build(tmp_path)
+    replace(Manifest.read(engine), backend="tensorrt-rtx").write(engine)
+    said = package(engine, tmp_path / "repository", status=2)
+    assert "cannot load a plan of TensorRT for RTX. Build with backend=tensorrt" in said
 
 
 @pytest.fixture(scope="module")

@@ -102,7 +102,8 @@ def test_requests_are_merged_and_each_gets_its_own_answer(server, tmp_path):
     engine = build(tmp_path, VECTORS, shape="x:1~4~6,8")
     # Edited before the server sees it: wait for a full batch, so that merging is no matter of luck.
     with tempfile.TemporaryDirectory(dir=server.state) as staging:
-        package(engine, staging, "--name", name := f"merged-{uuid.uuid4().hex}")
+        said = package(engine, staging, "--name", name := f"merged-{uuid.uuid4().hex}")
+        assert "'pick', 'keep', 'best' with the shape [batch, 1]" in said
         path = Path(staging, name, "config.pbtxt")
         waiting = "dynamic_batching { max_queue_delay_microseconds: 100000000 }"
         path.write_text(path.read_text().replace("dynamic_batching { }", waiting))
@@ -115,7 +116,11 @@ def test_requests_are_merged_and_each_gets_its_own_answer(server, tmp_path):
         {"x": normal(n, 8), "pick": np.arange(n) + 10 * n, "keep": np.arange(n) % 2 == 1}
         for n in (1, 2, 3, 7)
     ]
-    (*answers, oversized), runs = server.infer(model, *requests)
+    # A tensor with one number for each row travels as a column.
+    columns = [{name: a.reshape(len(a), -1) for name, a in each.items()} for each in requests]
+    (*answers, oversized), runs = server.infer(model, *columns)
+    for answer in answers:
+        answer["best"] = answer["best"].squeeze(axis=1)
     assert_same_as_loaded(engine, requests[:3], answers)
     assert runs == 1
     assert "batch-size must be <= 6" in oversized

@@ -2,12 +2,14 @@
 
 import io
 from contextlib import redirect_stderr, redirect_stdout
+from unittest import mock
 
 import onnx
 import onnxruntime
 
 import enginemill
 from enginemill.cli.main import main
+from enginemill.stages.worker import Worker
 from tests.workbench import graph, normal
 
 QUICK = [
@@ -30,9 +32,11 @@ def build(folder, text=DENSE, *overrides, seed=0, names=None, status=0, **option
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(model, folder / "tiny.onnx")
     options = {"backend": "onnxruntime", "precision": "fp32", **options}
-    done = enginemill.verify(
-        folder / "tiny.onnx", out=folder / "out", overrides=[*QUICK, *overrides], **options
-    )
+    # In this process, which is faster, and has whatever the test has put in place.
+    with mock.patch.object(Worker, "call", lambda _, stage, activity: stage()):
+        done = enginemill.verify(
+            folder / "tiny.onnx", out=folder / "out", overrides=[*QUICK, *overrides], **options
+        )
     assert done.status == status, [outcome.error for outcome in done.outcomes]
     return folder / "out/artifacts/tiny" / options["precision"] / "engine"
 

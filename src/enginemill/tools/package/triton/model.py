@@ -3,9 +3,10 @@
 import importlib
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
-from enginemill.core.errors import InputError
+from enginemill.core.errors import InputError, name_list
 from enginemill.core.records import write_record
 from enginemill.core.storage import write_text
 from enginemill.tools.package.provenance import PROVENANCE, Provenance
@@ -40,7 +41,7 @@ def write_model(
         )
     serving = _serving(shipment)
     decided = decide_batching(shipment, serving, batching)
-    notes = [_batching_note(decided), *serving.notes]
+    notes = [*_request_notes(serving, decided), *serving.notes]
 
     def write_files(folder: Path) -> None:
         serving.write_files(folder)
@@ -72,10 +73,16 @@ def _serving(shipment: Shipment) -> Serving:
     return serving
 
 
-def _batching_note(batching: Batching) -> str:
+def _request_notes(serving: Serving, batching: Batching) -> Iterator[str]:
     if batching.max_batch_size:
-        return f"Triton merges requests into batches of up to {batching.max_batch_size}."
-    return f"Triton runs each request alone (max_batch_size: 0), because {batching.why_not}."
+        yield f"Triton merges requests into batches of up to {batching.max_batch_size}."
+    else:
+        yield f"Triton runs each request alone (max_batch_size: 0), because {batching.why_not}."
+    # Triton needs an axis beside any batch axis.
+    rank, shape = (1, "[batch, 1]") if batching.max_batch_size else (0, "[1]")
+    tensors = (*serving.inputs, *serving.outputs)
+    if names := [tensor.name for tensor in tensors if len(tensor.shape) == rank]:
+        yield f"Clients send or receive {name_list(names)} with the shape {shape}."
 
 
 def _command(serving: Serving, repository: Path, folder: Path) -> str:
