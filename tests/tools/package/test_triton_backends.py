@@ -15,6 +15,8 @@ from tests.doubles.switch import doubled
 from tests.tools.package.triton_engines import DENSE, build, openvino_tensors, package
 
 SCALED = "(float[N,8] x, float gain) => (float[N,8] y) { y = Mul(x, gain) }"
+FIRST_ROW = """(float[N,8] x) => (float[M,8] y) <int64[1] start = {0}, int64[1] end = {1}> {
+    y = Slice(x, start, end) }"""
 DOUBLES = "(double[N,8] x) => (double[N,8] y) { y = Neg(x) }"
 
 
@@ -49,13 +51,14 @@ def test_the_checks_that_triton_leaves_out_are_named(tmp_path, monkeypatch):
         ("tensorrt", SCALED, "'gain' is a scalar"),
         ("openvino", SCALED, "'gain' is a scalar"),
         ("openvino", DOUBLES, "'x' is float64"),
+        ("openvino", FIRST_ROW, "an axis of size 0 or 1"),
         (
             "onnxruntime",
             "(float[N,S,8] x) => (float[] y) { y = Squeeze(x) }",
             "The rank of output 'y' is unknown",
         ),
     ],
-    ids=["emulated", "tensorrt scalar", "openvino scalar", "openvino double", "unknown rank"],
+    ids=["emulated", "tensorrt scalar", "openvino scalar", "double", "bounded", "unknown rank"],
 )
 def test_what_triton_cannot_serve_is_refused_with_advice(tmp_path, backend, text, problem):
     with doubled("11.4"):

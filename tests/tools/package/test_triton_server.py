@@ -176,7 +176,11 @@ def test_external_weights_and_odd_names(server, tmp_path, monkeypatch):
 
 
 def test_openvino(server, tmp_path):
-    engine = build(tmp_path, VECTORS, "build.threads=1", backend="openvino")
+    # `head` has at most three rows.
+    text = """(float[N,8] x, bool[N] keep) => (float[N,4] y, bool[M] head)
+        <int64[1] start = {0}, int64[1] end = {3}> {
+        y = MatMul(x, w)  head = Slice(keep, start, end) }"""
+    engine = build(tmp_path, text, "build.threads=1", backend="openvino")
     model = server.add(engine)
     config = server.config(model)
     check_config(config, openvino_tensors(model / "1/model.xml"))
@@ -185,7 +189,8 @@ def test_openvino(server, tmp_path):
         "PERFORMANCE_HINT": {"string_value": "LATENCY"},
         "INFERENCE_NUM_THREADS": {"string_value": "1"},
     }
-    requests = [{"x": normal(n, 8), "pick": np.arange(n), "keep": np.arange(n) > 1} for n in (1, 5)]
+    requests = [{"x": normal(n, 8), "keep": np.arange(n) > 1} for n in (2, 5)]
+    assert "The shape of 'head' varies" in (model / "1/notes.txt").read_text()
     assert_same_as_loaded(engine, requests, server.infer(model, *requests)[0])
 
 

@@ -70,8 +70,14 @@ def openvino_tensors(path):
     model = openvino.Core().read_model(path)
     types = {"f32": "FP32", "f16": "FP16", "i32": "INT32", "i64": "INT64", "boolean": "BOOL"}
 
+    def allowed(size):
+        if size.is_static or size.max_length < 0:
+            return size.max_length
+        # What the backend takes for a dynamic axis with an upper bound.
+        return range(size.min_length + 1, size.max_length)
+
     def described(port):
-        shape = [size.get_length() if size.is_static else -1 for size in port.partial_shape]
+        shape = list(map(allowed, port.partial_shape))
         return f"TYPE_{types[port.element_type.get_type_name()]}", shape
 
     sides = model.inputs, model.outputs
@@ -94,4 +100,5 @@ def check_config(config, tensors):
             assert len(whole) == len(shape), each
             for size, given in zip(shape, whole, strict=True):
                 # An input's dims may be narrower than the model's.
-                assert given == size or (side == "input" and size == -1), each
+                narrower = side == "input" and size == -1
+                assert narrower or given in (size if isinstance(size, range) else [size]), each

@@ -1,12 +1,14 @@
 """Serving an engine on Triton's OpenVINO backend."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from enginemill.backends.manifest import Manifest
 from enginemill.backends.openvino.backend import save_tuned, tuned_model
 from enginemill.backends.registry import get_backend
+from enginemill.core.errors import InputError, name_list
 from enginemill.core.settings.build import BuildSettings
 from enginemill.core.signature import TensorSpec
 from enginemill.tools.package.triton.serving import Serving, cpu_notes
@@ -48,7 +50,7 @@ def serving(engine: Path, manifest: Manifest) -> Serving:
         inputs=tensors[: len(signature.inputs)],
         outputs=tensors[len(signature.inputs) :],
         write_files=write_files,
-        notes=[*_runtime_notes(manifest), *cpu_notes(manifest)],
+        notes=[*_bound_notes(ports), *_runtime_notes(manifest), *cpu_notes(manifest)],
         parameters={
             "PERFORMANCE_HINT": "LATENCY",
             **({"INFERENCE_NUM_THREADS": str(threads)} if threads else {}),
@@ -59,10 +61,35 @@ def serving(engine: Path, manifest: Manifest) -> Serving:
 
 def _described(spec: TensorSpec, port: Any) -> Tensor:
     shape = port.partial_shape
-    if shape.rank.is_dynamic:
-        return described(spec, None, _BACKEND, _TYPES)
-    sizes = [size.get_length() if size.is_static else None for size in shape]
+    sizes = None if shape.rank.is_dynamic else [_stated(spec, size) for size in shape]
     return described(spec, sizes, _BACKEND, _TYPES)
+
+
+def _is_bounded(size: Any) -> bool:
+    """Whether an axis varies up to a limit that OpenVINO knows, as after a Slice."""
+    return bool(size.is_dynamic and size.max_length >= 0)
+
+
+def _stated(spec: TensorSpec, size: Any) -> int | None:
+    if not _is_bounded(size):
+        return None if size.is_dynamic else int(size.get_length())
+    # The backend refuses -1 here, and takes only a size strictly between the bounds. It still
+    # sends each answer in its true shape.
+    if size.max_length - size.min_length < 2:
+        raise InputError(
+            f"'{spec.name}' has an axis of size {size.min_length} or {size.max_length}, which "
+            "Triton's OpenVINO backend cannot describe. Use backend=onnxruntime or --format wheel."
+        )
+    return int(size.min_length) + 1
+
+
+def _bound_notes(ports: Sequence[tuple[TensorSpec, Any]]) -> list[str]:
+    names = [spec.name for spec, port in ports if any(map(_is_bounded, port.partial_shape))]
+    note = (
+        f"The shape of {name_list(names)} varies, though its dims hold a fixed size: the backend "
+        "refuses -1 for an axis with an upper bound. Clients should read the shape of each answer."
+    )
+    return [note] if names else []
 
 
 def _runtime_notes(manifest: Manifest) -> list[str]:
