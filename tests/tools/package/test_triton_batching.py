@@ -42,6 +42,7 @@ UNSAFE = {
         rows("m = ReduceMax(x) c = Constant<value_float=1000.0>() k = Max(m, c) y = Div(x, k)"),
         "ReduceMax node 'm_node' reduces over the batch",
     ),
+    "random": (rows("r = RandomUniformLike<high=1e-6>(x) y = Add(x, r)"), "'r_node' is random"),
     "sequence first": (
         "(float[seq,batch,8] x) => (float[seq,batch,4] y) { y = MatMul(x, w) }",
         "not known to be the first axis of 'x'",

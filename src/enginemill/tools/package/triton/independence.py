@@ -30,6 +30,8 @@ def why_rows_depend(model: Path, signature: Signature, samples: Samples) -> str:
     """Empty if no dependence is found. The batch must be the first axis of every tensor."""
     if signature.plugins:
         return f"the plugins {name_list(signature.plugins)} may mix rows {_OVERRULE}"
+    if signature.random:
+        return f"the {signature.random[0]} is random, so merging cannot be tested {_OVERRULE}"
     if node := _reducing_node(model, signature):
         return f"{node} reduces over the batch, so one request could change another's answer"
     pairs = list(islice(_pairs(samples), _PAIRS))
