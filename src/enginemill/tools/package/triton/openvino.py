@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from enginemill.backends.manifest import Manifest
-from enginemill.backends.openvino.backend import save_tuned, tuned_model
-from enginemill.backends.registry import get_backend
+from enginemill.backends.openvino.library import installed_version
+from enginemill.backends.openvino.tuning import save_tuned, tuned_model
 from enginemill.core.errors import InputError, name_list
-from enginemill.core.settings.build import BuildSettings
 from enginemill.core.signature import TensorSpec
 from enginemill.tools.package.triton.serving import Serving, cpu_notes
 from enginemill.tools.package.triton.tensors import Tensor, described, refuse_scalars
@@ -23,7 +22,7 @@ _TYPES = (
 
 def serving(engine: Path, manifest: Manifest) -> Serving:
     # This raises, naming the extra, where OpenVINO is not installed.
-    get_backend(_BACKEND).environment(BuildSettings())
+    installed_version()
     model, signature = tuned_model(engine / _MODEL), manifest.signature
     ports = list(
         zip((*signature.inputs, *signature.outputs), (*model.inputs, *model.outputs), strict=True)
