@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import enginemill
+from enginemill.backends.cpu import lacks_vnni
 from enginemill.calibration.calibrate import calibrate
 from enginemill.cli.main import main
 from enginemill.core.schemes import SCHEMES
@@ -69,7 +70,11 @@ def test_a_later_format_asks_for_an_upgrade(artifacts):
 def test_an_old_project_s_engines_and_metrics_open(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(old_project(tmp_path))
     artifacts = tmp_path / "artifacts/tiny"
-    for precision in ("fp16", "int8"):
+    # The INT8 engine has 8-bit weights, which the release that built it also refused without VNNI.
+    if lacks_vnni():
+        with pytest.raises(enginemill.InputError, match="This CPU lacks VNNI"):
+            enginemill.load(artifacts / "int8/engine")
+    for precision in ("fp16",) if lacks_vnni() else ("fp16", "int8"):
         recorded = json.loads((tmp_path / f"metrics/tiny/{precision}/accuracy.json").read_text())
         assert measured_sqnr_db(artifacts, precision) == pytest.approx(recorded["sqnr_db"], abs=0.5)
     assert main(["check"]) == 0

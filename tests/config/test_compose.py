@@ -145,3 +145,12 @@ def test_a_bad_file_is_named(conf, content, message):
 def test_an_unknown_model_gets_the_nearest_names(conf):
     with pytest.raises(InputError, match=r"no model 'digit'.* nearest names are 'digits'"):
         compose_settings(conf, "digit")
+
+
+def test_a_range_of_synthetic_values_may_be_in_whole_numbers(conf):
+    with (conf / "model/m.yaml").open("a") as file:
+        file.write("data: {ranges: {image: [0, 255]}}\n")
+    ranges = compose_settings(conf, "m", ["+data.ranges.gain=[-1,0.5]"]).data.ranges
+    assert ranges == {"image": [0, 255], "gain": [-1, 0.5]}
+    with pytest.raises(InputError, match=r"data\.ranges\.gain"):
+        compose_settings(conf, "m", ["+data.ranges.gain=[low,1]"])

@@ -117,8 +117,11 @@ def test_batching_cannot_be_forced_on_shapes_that_rule_it_out(tmp_path):
 def test_the_decision_needs_the_engines_own_model_and_samples(tmp_path):
     engine = build(tmp_path / "mixing", UNSAFE["softmax along the batch"][0])
     other = build(tmp_path / "plain", rows("y = Relu(x)"))
-    shutil.copyfile(other.parents[1] / "model.onnx", engine.parents[1] / "model.onnx")
-    assert "is not the model that the engine came from" in package(engine, tmp_path / "r", status=2)
+    model = engine.parents[1] / "model.onnx"
+    own = model.read_bytes()
+    shutil.copyfile(other.parents[1] / "model.onnx", model)
+    assert "not the model that the engine was compared" in package(engine, tmp_path / "r", status=2)
+    model.write_bytes(own)
     shutil.rmtree(engine.parents[1] / "data")
-    assert "dvc pull" in package(engine, tmp_path / "r", status=2)
+    assert "evaluation is missing" in package(engine, tmp_path / "r", status=2)
     assert batching(engine, tmp_path, "--batching=off")[0] == 0

@@ -142,7 +142,7 @@ def test_by_default_the_users_data_is_not_even_read(layout, copy, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "options", "message"),
     [
-        (lambda at: at.model.unlink(), [], "model.onnx is missing, and the wheel needs"),
+        (lambda at: at.model.unlink(), [], "model.onnx is missing, and packaging needs"),
         (lambda at: shutil.copy(at.graph, at.model), [], "not the model that the engine was"),
         (lambda at: shutil.rmtree(at.reference), ["--real-samples"], "reference is missing"),
         (lambda at: shutil.rmtree(at.samples), ["--real-samples"], "evaluation is missing"),

@@ -9,6 +9,7 @@ import pytest
 
 import enginemill
 from enginemill.backends import cpu
+from enginemill.core.settings.budget import BudgetSettings, Limits
 from tests.tools.package.wheels import (
     REAL,
     imported,
@@ -197,3 +198,10 @@ def test_synthetic_evaluation_samples_are_bundled_and_never_called_real(tmp_path
     with imported(unpack(wheel_of(layout, tmp_path / "out"))) as module:
         assert self_check(module) == 0
     assert "synthetic evaluation data\nSource outputs: from the source" in capsys.readouterr().out
+
+
+def test_a_check_that_passes_still_ends_by_saying_that_the_budget_was_missed(tmp_path, capsys):
+    layout = judged(tmp_path / "judged", budget=BudgetSettings(int8=Limits(sqnr_db=120)))
+    with imported(unpack(wheel_of(layout, tmp_path / "out"))) as module:
+        assert self_check(module) == 0
+    assert "did not pass its budget" in capsys.readouterr().out.splitlines()[-1]

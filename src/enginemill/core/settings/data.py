@@ -77,7 +77,8 @@ class DataSettings:
     axes: dict[str, list[str]] = field(default_factory=dict)
     """From an input's or output's name to what each axis is, where the graph does not show it."""
     vocabulary_size: int | None = None
-    ranges: dict[str, list[float]] = field(default_factory=dict)
+    # Inside a nested list, OmegaConf would refuse a whole number for `float` alone.
+    ranges: dict[str, list[int | float]] = field(default_factory=dict)
     """From an input's name to the lowest and highest value of its random samples."""
     columns: list[str] = field(default_factory=list)
     label_column: str | None = None

@@ -4,18 +4,15 @@ Triton joins requests along the first axis of every input, and cuts every output
 If that is wrong for a model, one client's answer depends on another's request, and nothing fails.
 """
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from enginemill.core.axes import BATCH, holding
 from enginemill.core.errors import InputError
-from enginemill.core.layout import weights_path
 from enginemill.core.shapes.profile import Profile
-from enginemill.core.storage import file_sha256
 from enginemill.data.axis_meanings import settle_axes
 from enginemill.data.samples import Samples
-from enginemill.evaluation.provenance import MODEL_HASH
+from enginemill.tools.package.pulled import evaluation_samples_of, model_of
 from enginemill.tools.package.shipment import Shipment
 from enginemill.tools.package.triton.independence import why_rows_depend
 from enginemill.tools.package.triton.serving import Serving
@@ -101,13 +98,8 @@ def _misplaced_batch(shipment: Shipment, samples: Samples) -> str:
 
 def _evaluation_samples(shipment: Shipment) -> Samples:
     """Raises InputError unless they are here, with the model that the engine was made from."""
-    layout = shipment.layout
-    remedy = "Run `dvc pull` or `dvc repro`, or `enginemill verify --out`, or add --batching off."
-    for path in (layout.model, layout.evaluation_samples):
-        if not path.exists():
-            raise InputError(f"{path} is missing, and decides whether to batch. {remedy}")
-    files = (path for path in (layout.model, weights_path(layout.model)) if path.is_file())
-    found = hashlib.sha256("".join(map(file_sha256, files)).encode()).hexdigest()
-    if shipment.result.provenance.get(MODEL_HASH, found) != found:
-        raise InputError(f"{layout.model} is not the model that the engine came from. {remedy}")
-    return Samples(layout.evaluation_samples)
+    try:
+        model_of(shipment)
+        return evaluation_samples_of(shipment)
+    except InputError as error:
+        raise InputError(f"{error} With --batching off, this file is not needed.") from error

@@ -42,7 +42,8 @@ def write_wheel(
     """With no `version`, it gets one that differs whenever its contents do."""
     manifest, engine = engine_files(shipment)
     runtime = runtime_for(manifest)
-    bundle = replace(bundle_for(shipment, real=real_samples), provenance=provenance.lines())
+    bundle = bundle_for(shipment, real=real_samples)
+    bundle = replace(bundle, provenance=provenance.lines(), within_budget=shipment.passed)
     code = python_files(name, runtime.loader)
     with tempfile.TemporaryDirectory(prefix="enginemill-") as scratch:
         records = Path(scratch)

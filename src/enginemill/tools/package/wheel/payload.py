@@ -10,8 +10,8 @@ from enginemill.core.settings.tensorrt import OLDEST_RELEASE
 from enginemill.core.storage import file_sha256
 from enginemill.graph.io.files import load_model
 from enginemill.graph.io.weights import model_files
+from enginemill.tools.package.pulled import graph_of
 from enginemill.tools.package.shipment import Shipment
-from enginemill.tools.package.wheel.pulled import graph_of
 from enginemill.tools.package.wheel.runtimes import NEWEST_FOR_PYTHON_310
 
 _log = logging.getLogger(__name__)

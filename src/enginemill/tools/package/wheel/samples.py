@@ -11,9 +11,9 @@ from enginemill.core.errors import InputError
 from enginemill.core.signature import Arrays
 from enginemill.execution.as_written import session_as_written
 from enginemill.sources.reference import read_reference
+from enginemill.tools.package.pulled import evaluation_samples_of, graph_of, model_of, reference_of
 from enginemill.tools.package.shipment import Shipment
 from enginemill.tools.package.wheel.limits import expectations
-from enginemill.tools.package.wheel.pulled import evaluation_samples_of, graph_of, model_of
 from enginemill.tools.package.wheel.shipped.bundle import Bundle, Sample
 
 _log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def _engine(shipment: Shipment) -> Iterator[tuple[_Run | None, bool]]:
 def _stored(shipment: Shipment, *, real: bool) -> Iterator[Sample]:
     batches = evaluation_samples_of(shipment)
     assert real or batches.synthetic, "the metrics and the samples have the same hash"
-    reference = read_reference(shipment.layout.reference)
+    reference = read_reference(reference_of(shipment))
     for batch in batches:
         outputs = next(reference, {})
         if not batch.probe:

@@ -44,6 +44,7 @@ class Bundle:
     about: Sequence[str]
     """Sentences on where the samples and the expected outputs came from."""
     provenance: Sequence[str] = ()
+    within_budget: bool = True
 
     def write(self, folder: Path) -> None:
         folder.mkdir()
@@ -69,4 +70,6 @@ class Bundle:
                 for each in index["samples"]
             ]
         expectations = [Expectation(**each) for each in index["expectations"]]
-        return cls(samples, expectations, index["about"], index["provenance"])
+        return cls(
+            samples, expectations, index["about"], index["provenance"], index["within_budget"]
+        )

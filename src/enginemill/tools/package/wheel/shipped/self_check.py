@@ -68,6 +68,8 @@ def _check(engine: Engine, bundle: Bundle) -> int:
     if True not in verdicts:
         raise InputError("The engine loads, but the wheel holds nothing to check its outputs with.")
     _say("PASSED: the outputs here are within the limits that were set when it was packaged.")
+    if not bundle.within_budget:
+        _say("But the engine itself did not pass its budget: it was packaged with --allow-missed.")
     return PASSED
 
 

@@ -1,4 +1,4 @@
-"""The files beside an engine that a wheel is made from, each held to the hash on record."""
+"""The files beside an engine that a package is made from, each held to the hash on record."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def graph_of(shipment: Shipment) -> Path:
 
 
 def model_of(shipment: Shipment) -> Path:
-    model = _present(shipment.layout.model, "the exported model, to compute the expected outputs")
+    model = _present(shipment.layout.model, "the exported model")
     recorded = shipment.result.provenance.get(MODEL_HASH)
     if recorded and source_sha256(model) != recorded:
         raise InputError(
@@ -39,11 +39,14 @@ def evaluation_samples_of(shipment: Shipment) -> Samples:
         raise InputError(
             f"{samples.folder} does not hold the samples that the engine was judged on. {_RESTORE}"
         )
-    _present(layout.reference, "the source model's outputs")
     return samples
+
+
+def reference_of(shipment: Shipment) -> Path:
+    return _present(shipment.layout.reference, "the source model's outputs")
 
 
 def _present(path: Path, what: str) -> Path:
     if not path.exists():
-        raise InputError(f"{path} is missing, and the wheel needs {what}. {_RESTORE}")
+        raise InputError(f"{path} is missing, and packaging needs {what}. {_RESTORE}")
     return path
