@@ -20,7 +20,7 @@ from enginemill.report.standing import stale_lines, standing
 _log = logging.getLogger(__name__)
 _CHECK_OUT_FIRST = (
     " After a git pull, merge or checkout, run `dvc pull` or `dvc checkout` first, or "
-    "`dvc repro` will record the older files that are still here."
+    "`dvc repro` will find the older files that are still here."
 )
 
 

@@ -20,6 +20,7 @@ _COMMANDS = {
     "add": "add a model to this project",
     "upgrade": "bring this project's dvc.yaml and conf/ up to date, keeping your edits",
     "repro": "run `dvc repro` for all that this machine can build",
+    "merge": "after a git merge or rebase, resolve the generated files and check out the data",
     "verify": "export, build and compare models, with no project",
     "sweep": "run a Hydra multirun, each job a DVC experiment",
     "report": "write one page across commits or experiments",

@@ -12,6 +12,9 @@ from enginemill.core.storage import write_json
 from enginemill.project.devices import Devices
 from enginemill.project.dvc_yaml import mentions
 from enginemill.project.fingerprint import add_opbench, fingerprint
+from enginemill.project.merging.conflicts import refuse_unmerged
+from enginemill.project.merging.lock import refuse_spliced
+from enginemill.project.own_data import absent_data, pull_advice, refuse_older_data
 from enginemill.project.own_files import with_own_files
 from enginemill.project.params import Composed, Params, read_params
 from enginemill.stages.resolved import resolve
@@ -22,7 +25,11 @@ _log = logging.getLogger(__name__)
 
 
 def run(root: Path) -> None:
-    params, devices = read_params(root), Devices()
+    params, devices = ready_params(root), Devices()
+    # Only a warning, since `dvc repro --pull` fetches the data after this stage. A sweep's job has
+    # just its own model's.
+    if all(absent_data(root.resolve(), [model]) for model in params.models):
+        _log.warning("%s", pull_advice(absent_data(root.resolve(), params.models)))
     models = compose_models(root, params)
     for model, composed in models.items():
         for name, settings in composed.variants.items():
@@ -57,6 +64,15 @@ def run(root: Path) -> None:
             ", ".join(map(" ".join, engines)),
             obstacle,
         )
+
+
+def ready_params(root: Path) -> Params:
+    """params.yaml, unless git has left the workspace in a state that DVC would record wrongly."""
+    refuse_unmerged(root)
+    refuse_spliced(root)
+    params = read_params(root)
+    refuse_older_data(root, params.models)
+    return params
 
 
 def _protect_engines(root: Path, absent: Mapping[str, list[tuple[str, str]]]) -> None:

@@ -35,7 +35,7 @@ def read_dvc_file(path: Path) -> dict[str, Any]:
     except (DvcException, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is damaged, so nothing shows what the metrics came from. It may hold an "
-            "unresolved merge. Restore either side from git, then run `dvc repro`."
+            "unresolved merge. Run `enginemill merge` or `enginemill doctor`, then `dvc repro`."
         ) from error
 
 

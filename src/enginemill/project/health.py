@@ -12,6 +12,7 @@ from dvc.utils import strictyaml
 from dvc.utils.serialize import parse_yaml
 
 from enginemill.core.layout import PIPELINE, PIPELINE_LOCK
+from enginemill.project.merging.conflicts import has_markers, unmerged
 from enginemill.project.repository import dvc_root, git_answer, git_root
 from enginemill.project.upgrade.merge import content
 from enginemill.project.upgrade.pipeline import is_earlier, written_by
@@ -25,7 +26,9 @@ def cut_lock_files(root: Path) -> tuple[list[str], str]:
     if rwlock.is_file() and not _is_json(rwlock):
         name = os.path.relpath(rwlock, root)
         mends[name] = f"rm {shlex.quote(name)}"
-    if lock.is_file() and not is_whole(lock.read_bytes().decode(errors="replace")):
+    if has_markers(lock) and PIPELINE_LOCK in unmerged(root) | unmerged(root, resolved=True):
+        mends[PIPELINE_LOCK] = "enginemill merge"
+    elif lock.is_file() and not is_whole(lock.read_bytes().decode(errors="replace")):
         # The committed one still knows the engines that only another machine can build.
         committed = top and git_answer(root, "show", f"HEAD:./{PIPELINE_LOCK}")
         command = "git checkout HEAD --" if committed and is_whole(f"{committed}\n") else "rm"

@@ -13,11 +13,13 @@ from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
 from enginemill.core.errors import CRASHED, InputError
-from enginemill.core.layout import PIPELINE
+from enginemill.core.layout import PIPELINE, PIPELINE_LOCK
 from enginemill.core.schemes import SCHEMES
-from enginemill.project.configure import unbuildable
+from enginemill.project.configure import ready_params, unbuildable
+from enginemill.project.dvc_hashes import read_dvc_file
 from enginemill.project.dvc_yaml import dvc_name
 from enginemill.project.gate import show_verdict
+from enginemill.project.own_data import absent_data, pull_advice
 from enginemill.project.repository import repository_roots
 from enginemill.project.staleness import left_out
 from enginemill.stages.table import OPBENCH, Scope, stages_of
@@ -29,6 +31,10 @@ _log = logging.getLogger(__name__)
 def reproduce(root: Path) -> int:
     """The exit status of the stage that failed, or 0."""
     root = root.resolve()
+    if absent_files := absent_data(root, ready_params(root).models):
+        raise InputError(pull_advice(absent_files))
+    # DVC's own message for conflict markers gives no remedy.
+    read_dvc_file(root / PIPELINE_LOCK)
     # In a process that ends, so that no GPU memory stays taken while the stages run.
     with Worker() as worker:
         absent = worker.call(partial(unbuildable, root), "a look at the backends")

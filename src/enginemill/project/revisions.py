@@ -67,8 +67,9 @@ def read_revision(root: Path, rev: str) -> Revision:
 
 def read_workspace(root: Path, left_out: Sequence[LeftOut] = ()) -> Revision:
     """The results that the workspace has, which may be none."""
+    pipeline = Pipeline(root)
     found, missing = available_results(root, left_out=left_out)
-    results = Pipeline(root).trace(found)
+    results = pipeline.trace(found)
     return Revision(WORKSPACE, "", "", results, _settings(reader(root), results), missing)
 
 

@@ -29,6 +29,9 @@ from enginemill.project.dvc_hashes import (
     recorded_stages,
 )
 from enginemill.project.dvc_yaml import dvc_name, mentions
+from enginemill.project.merging.conflicts import refuse_unmerged
+from enginemill.project.merging.lock import refuse_spliced
+from enginemill.project.own_data import overwritten_pointers
 from enginemill.project.params import Params, read_params
 from enginemill.project.plugins import plugins_mark
 from enginemill.report.results import LeftOut, Origin, Result, available_results
@@ -49,6 +52,7 @@ Entry = Mapping[str, Any]
 
 def left_out(root: Path, pipeline: "Pipeline | None" = None) -> list[LeftOut]:
     """The variants that this machine cannot build, unless their stored results are up to date."""
+    refuse_unmerged(root)
     path = root / FINGERPRINT
     if not (absent := read_json(path).get("unavailable") if path.is_file() else None):
         return []
@@ -77,6 +81,9 @@ class Pipeline:
 
     def __init__(self, root: Path, pointers_only: bool = False) -> None:
         self._root, self._pointers_only = root.resolve(), pointers_only
+        if not pointers_only:
+            refuse_unmerged(root)
+            refuse_spliced(root)
         lock = read_dvc_file(root / PIPELINE_LOCK)
         self._stages: Mapping[str, Entry] = recorded_stages(lock)
         self._files = Files(self._root, lock)
@@ -232,6 +239,9 @@ class Pipeline:
             yield f"DVC's pointer to {name} changed"
         if self._pointers_only or recorded is None:
             return
+        if path.parent == Layout(self._root, "any").own_files.parent:
+            for pointer in overwritten_pointers(self._root, path.name):
+                yield f"DVC has recorded older files over git's {pointer}"
         here = self._files.listing(path)
         found = {target: hash_of(target, here) for target in pointers}
         absent = {target: md5 for target, md5 in pointers.items() if not found[target]}

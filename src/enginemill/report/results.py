@@ -24,7 +24,7 @@ ReadFile = Callable[[PurePath], bytes | None]
 """Gives the file at a path relative to the project, or None if there is none."""
 
 WORKSPACE = "workspace"
-_REMEDY = "It may hold an unresolved merge. Restore it from git, or run `dvc repro` again."
+_REMEDY = "It may hold an unresolved merge. Run `enginemill merge`, and then `dvc repro`."
 
 
 class Machine(NamedTuple):

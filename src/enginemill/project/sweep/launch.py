@@ -14,7 +14,8 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from enginemill.core.errors import InputError
 from enginemill.core.layout import PARAMS, Layout
 from enginemill.core.records import read_record
-from enginemill.project.params import Params, read_params
+from enginemill.project.configure import ready_params
+from enginemill.project.params import Params
 from enginemill.project.repository import git_answer, repository_roots
 from enginemill.project.sweep.checkouts import Snapshot, head_commit, workspace_tree
 from enginemill.project.sweep.dvc_command import cache_folder
@@ -40,7 +41,7 @@ class Sweep:
 
 
 def run_sweep(root: Path, overrides: Sequence[str]) -> Sweep:
-    params = read_params(root)
+    params = ready_params(root)
     with multirun(root, overrides) as asked:
         folder = asked.folder
     _check_machine(asked)

@@ -43,7 +43,7 @@ def cached_outputs(root: Path, cache: Path) -> set[Path]:
         return {Path(out["path"]) for out in outs if is_cached(out.get("md5", ""))}
     except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
         raise InputError(
-            f"{lock} is damaged, or holds an unresolved merge. Restore it from git."
+            f"{lock} is damaged, or holds an unresolved merge. Run `enginemill merge`."
         ) from error
 
 

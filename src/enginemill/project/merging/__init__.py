@@ -1,0 +1,1 @@
+"""Merging two branches that have each run the pipeline."""
