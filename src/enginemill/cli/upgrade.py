@@ -9,11 +9,19 @@ from enginemill.project.upgrade.project import upgrade_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    add_workflow_option(parser)
+
+
+def add_workflow_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--github-actions",
+        action="store_true",
+        help="also write a workflow that builds and checks each pull request",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    changes, now = upgrade_project(Path()), version("enginemill")
+    changes, now = upgrade_project(Path(), arguments.github_actions), version("enginemill")
     for change in changes:
         print(printable(change))
     if changes:

@@ -56,6 +56,8 @@ class NewModel:
     layout: Layout
     files: OwnFiles
     config: str
+    settings: Settings
+    """With its files where the user has them."""
 
 
 def inspect_model(request: ModelRequest, layout: Layout, conf: Path) -> NewModel:
@@ -91,7 +93,7 @@ def inspect_model(request: ModelRequest, layout: Layout, conf: Path) -> NewModel
     proposals = {} if checkpoint else _unstated(proposals, settings)
     origin = checkpoint.title if checkpoint and hub_name(request.source) else ""
     text = config_text(layout.name, escaped(changes), signature, proposals, origin)
-    return NewModel(layout, files, text)
+    return NewModel(layout, files, text, settings)
 
 
 def _put(nested: dict[str, Any], dotted_key: str, value: object) -> None:

@@ -38,8 +38,16 @@ from enginemill.project.repository import (
 )
 from enginemill.project.scaffold.model import ModelRequest, NewModel, inspect_model
 from enginemill.project.scaffold.naming import model_name
-from enginemill.project.scaffold.template import IGNORED, params_text, template_files
+from enginemill.project.scaffold.readme import write_readme
+from enginemill.project.scaffold.requirements import (
+    needs,
+    needs_of,
+    record_requirements,
+    requirements_file,
+)
+from enginemill.project.scaffold.template import LINES, params_text, template_files
 from enginemill.project.scaffold.undo import Edits, all_or_nothing
+from enginemill.project.scaffold.workflow import write_workflow
 
 _DVC_FILES = {
     ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
@@ -49,7 +57,7 @@ _DVC_FILES = {
 _OUTPUTS = (PIPELINE_LOCK, ARTIFACTS, RESOLVED, FINGERPRINT, PAGE, SUMMARY, PLOTS)
 
 
-def init_project(folder: Path, request: ModelRequest) -> str:
+def init_project(folder: Path, request: ModelRequest, workflow: bool = False) -> str:
     """Make a folder a project around one model, and return the model's name."""
     root = folder.resolve()
     layout = Layout(root, model_name(request.source, request.name))
@@ -59,13 +67,17 @@ def init_project(folder: Path, request: ModelRequest) -> str:
     with exclusive_use(root), all_or_nothing() as edits:
         _check_vacant(root, files)
         model = _new_model(request, layout, template_folder() / CONF)
-        for name, lines in IGNORED.items():
+        for name, lines in LINES.items():
             edits.add_lines(root / name, lines)
         top = _repository_to_join(root)
         _start_dvc(root, top or root, edits)
         if not top:
             _start_git(layout, edits)
         _install(model, edits)
+        record_requirements(root, needs_of(Path(), model.settings), edits)
+        write_readme(root, edits)
+        if workflow:
+            write_workflow(root, top or root, edits)
         if top:
             # `dvc exp apply` deletes a folder of which git knows nothing, ignored files and all.
             anchors = [name for name, text in _DVC_FILES.items() if _holds(root / name, text)]
@@ -89,6 +101,8 @@ def add_model(folder: Path, request: ModelRequest) -> str:
         _install(_new_model(request, layout, root / CONF), edits)
         edits.expect(root / PARAMS)
         edit_params(root, {"models": list(dict.fromkeys([*models, layout.name]))})
+        if requirements_file(root).exists():
+            record_requirements(root, needs(root), edits)
     return layout.name
 
 

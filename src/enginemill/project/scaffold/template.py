@@ -6,11 +6,20 @@ from enginemill.core.layout import ARTIFACTS, CONF, OPBENCH_CASES, PAGE, PIPELIN
 from enginemill.core.schemes import SCHEMES, USUAL
 from enginemill.core.settings.root import BACKENDS
 from enginemill.project.dvc_yaml import pipeline_text
+from enginemill.project.merging.conflicts import ATTRIBUTES
 
-IGNORED = {
-    ".gitignore": (f"/{ARTIFACTS}/", f"/{PAGE.as_posix()}", "__pycache__/", ".*.partial", LOCK),
-    ".dvcignore": ("__pycache__/", ".*.partial", ".*.tmp", ".DS_Store", "Thumbs.db", LOCK),
+_FIRST_LINES = {
+    ".gitignore": (f"/{ARTIFACTS}/", f"/{PAGE.as_posix()}", "__pycache__/", ".*.partial"),
+    ".dvcignore": ("__pycache__/", ".*.partial", ".*.tmp", ".DS_Store", "Thumbs.db"),
 }
+LATER_LINES = {
+    ".gitignore": (LOCK, "dvc_plots/", "/.venv/"),
+    ".dvcignore": (LOCK,),
+    ".gitattributes": ("# Generated: after a conflict, run `enginemill merge`.", *ATTRIBUTES),
+}
+"""Those that the first release did not write, and `upgrade` appends."""
+LINES = {name: (*_FIRST_LINES.get(name, ()), *lines) for name, lines in LATER_LINES.items()}
+"""What is appended to files that the project's folder may have already."""
 
 # In braces, since DVC cannot loop over a `variants:` that has only comments below it.
 VARIANTS = f"""\

@@ -3,6 +3,7 @@
 import codecs
 import json
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import chdir
 from importlib.metadata import version
@@ -17,11 +18,15 @@ from ruamel.yaml.error import YAMLError
 from enginemill.config.compose import compose_config
 from enginemill.config.precedence import dotted
 from enginemill.core.errors import InputError
-from enginemill.core.folder_lock import LOCK, exclusive_use
+from enginemill.core.folder_lock import exclusive_use
 from enginemill.core.layout import CONF, PARAMS, PIPELINE, Layout
 from enginemill.project.params import read_params
-from enginemill.project.scaffold.template import IGNORED, VARIANTS, template_files
+from enginemill.project.repository import repository_roots
+from enginemill.project.scaffold.readme import write_readme
+from enginemill.project.scaffold.requirements import needs, record_requirements, requirements_file
+from enginemill.project.scaffold.template import LATER_LINES, VARIANTS, template_files
 from enginemill.project.scaffold.undo import Edits, all_or_nothing
+from enginemill.project.scaffold.workflow import workflow_file, write_workflow
 from enginemill.project.upgrade.merge import ABSENT, Merge, content, dump, merge_lines, parse
 from enginemill.project.upgrade.pipeline import is_earlier, merge_pipeline, with_opbench, written_by
 
@@ -31,14 +36,19 @@ RELEASES = Path(__file__).parent / "releases"
 _log = logging.getLogger(__name__)
 
 
-def upgrade_project(root: Path) -> list[str]:
+def upgrade_project(root: Path, workflow: bool = False) -> list[str]:
     """Gives a line for each change, and none if the project is up to date."""
     with exclusive_use(root), all_or_nothing() as edits:
-        if not (bases := _written_then(root)):
-            return []
+        bases = _written_then(root)
+        changes = [
+            f"{name}: lines appended"
+            for name, lines in LATER_LINES.items()
+            if edits.add_lines(root / name, lines)
+        ]
+        if not bases:
+            return [*changes, *_team_files(root.resolve(), False, workflow, edits)]
         files, before = template_files(), _settings(root)
         files[PIPELINE] = with_opbench(bases[PIPELINE], files[PIPELINE])
-        changes = [f"{name}: {LOCK}" for name in IGNORED if edits.add_lines(root / name, [LOCK])]
         changes += _add_variants(root / PARAMS, edits)
         conflicts: list[str] = []
         # dvc.yaml comes last, so after a kill the project still counts as old.
@@ -49,9 +59,22 @@ def upgrade_project(root: Path) -> list[str]:
             conflicts += [_conflict(name, *kept) for kept in merge.kept.items()]
         changes += _new_defaults(before, _settings(root))
         _check_pipeline(root)
+        changes += _team_files(root.resolve(), True, workflow, edits)
     for conflict in conflicts:
         _log.warning("%s", conflict)
     return changes
+
+
+def _team_files(root: Path, older: bool, workflow: bool, edits: Edits) -> Iterator[str]:
+    """A project of this release that lacks one has deleted it."""
+    path = requirements_file(root)
+    wanted = older or workflow or path.exists()
+    if wanted and record_requirements(root, needs(root), edits, repin=True):
+        yield f"{path.name}: the packages that the project needs"
+    if older and (readme := write_readme(root, edits)):
+        yield f"{readme.name}: what to do in a fresh clone"
+    if workflow and write_workflow(root, top := repository_roots(root)[0], edits):
+        yield f"{os.path.relpath(workflow_file(root, top), root)}: checks each pull request"
 
 
 def _written_then(root: Path) -> dict[str, str]:
