@@ -73,7 +73,8 @@ def advice(result: Result, files: Artifacts, in_project: bool = True) -> Advice:
         config = Layout(Path(), result.model).config.as_posix()
         place = f"under variants.{result.variant} in {PARAMS}" if result.named else f"in {config}"
         place, setting = f"this {place}", _as_yaml(files.conversion.keep_float | lists)
-    return Advice([*dict.fromkeys(steps), f"To keep them in float, use {place}:"], setting)
+    them = "it" if len(names) == 1 else "them"
+    return Advice([*dict.fromkeys(steps), f"To keep {them} in float, use {place}:"], setting)
 
 
 def losses(result: Result) -> list[Check]:
