@@ -152,5 +152,5 @@ def test_a_range_of_synthetic_values_may_be_in_whole_numbers(conf):
         file.write("data: {ranges: {image: [0, 255]}}\n")
     ranges = compose_settings(conf, "m", ["+data.ranges.gain=[-1,0.5]"]).data.ranges
     assert ranges == {"image": [0, 255], "gain": [-1, 0.5]}
-    with pytest.raises(InputError, match=r"data\.ranges\.gain"):
+    with pytest.raises(InputError, match=r"data\.ranges gives 'gain'"):
         compose_settings(conf, "m", ["+data.ranges.gain=[low,1]"])

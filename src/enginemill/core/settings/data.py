@@ -1,6 +1,7 @@
 """Settings for calibration and evaluation samples."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from enginemill.core.axes import BATCH, CLASS, OTHER, SEQUENCE
 from enginemill.core.errors import InputError
@@ -77,8 +78,8 @@ class DataSettings:
     axes: dict[str, list[str]] = field(default_factory=dict)
     """From an input's or output's name to what each axis is, where the graph does not show it."""
     vocabulary_size: int | None = None
-    # Inside a nested list, OmegaConf would refuse a whole number for `float` alone.
-    ranges: dict[str, list[int | float]] = field(default_factory=dict)
+    # In a list inside a dict, OmegaConf refuses a whole number for a float, even in a union.
+    ranges: dict[str, list[Any]] = field(default_factory=dict)
     """From an input's name to the lowest and highest value of its random samples."""
     columns: list[str] = field(default_factory=list)
     label_column: str | None = None
@@ -105,5 +106,6 @@ class DataSettings:
                     "class axis, and call the rest `other`."
                 )
         for name, ends in self.ranges.items():
-            if len(ends) != 2 or not float("-inf") < ends[0] <= ends[1] < float("inf"):
+            numbers = len(ends) == 2 and all(type(end) in (int, float) for end in ends)
+            if not numbers or not float("-inf") < ends[0] <= ends[1] < float("inf"):
                 raise InputError(f"data.ranges gives '{name}' {list(ends)}. Give [low, high].")

@@ -30,7 +30,7 @@ def plan_stream(stream: str, reading: Reading) -> SyntheticStream:
                 f"data.ranges gives '{name}' {list(ends)}, but it indexes a table of {limit} "
                 f"entries. Keep it from 0 to {limit - 1}."
             )
-        ranges[name] = list(ends)
+        ranges[name] = list(map(float, ends))
     if stream == "bert":
         decoder = FirstStep(model)
         require_roles(decoder.lacks(model.needed), model.roles, reading.key, stream)
