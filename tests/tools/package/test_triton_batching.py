@@ -38,6 +38,14 @@ UNSAFE = {
         rows("n = Shape<end=1>(x) f = Cast<to=1>(n) y = Div(x, f)"),
         MIXED,
     ),
+    "room for only so many rows": (
+        rows(
+            "z = Constant<value_float=0.0>() c = Constant<value_float=4.5>() "
+            "a = Constant<value_int=0>() g = Greater(x, z) f = Cast<to=1>(g) n = CumSum(f, a) "
+            "k = Less(n, c) y = Where(k, x, z)"
+        ),
+        MIXED,
+    ),
     "a reduction that the samples never show": (
         rows("m = ReduceMax(x) c = Constant<value_float=1000.0>() k = Max(m, c) y = Div(x, k)"),
         "ReduceMax node 'm_node' reduces over the batch",

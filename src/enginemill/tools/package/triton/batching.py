@@ -36,7 +36,8 @@ def decide_batching(shipment: Shipment, serving: Serving, asked: str) -> Batchin
         samples = _evaluation_samples(shipment)
         why_not = _misplaced_batch(shipment, samples) or _gap(profiles)
         if not why_not and asked == "auto":
-            why_not = why_rows_depend(shipment.layout.model, shipment.manifest.signature, samples)
+            model, signature = shipment.layout.model, shipment.manifest.signature
+            why_not = why_rows_depend(model, signature, samples, _largest_batch(profiles))
     if why_not and asked == "on":
         raise InputError(f"Triton cannot batch this engine: {why_not}. Leave out --batching on.")
     return Batching(0, why_not) if why_not else Batching(_largest_batch(profiles))

@@ -5,7 +5,7 @@ and run. Reading finds a reduction that only rare data would show, and running f
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +20,13 @@ from enginemill.graph.analysis.origins import axis_origins
 from enginemill.graph.editing import name_of, operand
 from enginemill.graph.io.files import load_model
 
-_PAIRS, _BATCHES_SEARCHED = 4, 64
+_PAIRS, _BATCHES_SEARCHED, _MOST_ROWS = 4, 64, 64
 # A kernel may sum in another order for another batch size.
 _ROUNDING = 1e-3
 _OVERRULE = "(if rows are independent, add --batching on)"
 
 
-def why_rows_depend(model: Path, signature: Signature, samples: Samples) -> str:
+def why_rows_depend(model: Path, signature: Signature, samples: Samples, largest: int) -> str:
     """Empty if no dependence is found. The batch must be the first axis of every tensor."""
     if signature.plugins:
         return f"the plugins {name_list(signature.plugins)} may mix rows {_OVERRULE}"
@@ -39,11 +39,12 @@ def why_rows_depend(model: Path, signature: Signature, samples: Samples) -> str:
         return f"no two evaluation samples of one shape differ, to try merging on {_OVERRULE}"
     try:
         session = CpuSession(model, as_written=True)
-        for pair in pairs:
-            for name in _changed_outputs(session, pair):
-                return f"a row of '{name}' changes with the other rows of its batch"
+        in_pairs = (name for pair in pairs for name in _changed_outputs(session, pair))
+        in_full = _changed_in_a_full_batch(session, pairs, min(largest, _MOST_ROWS))
+        for name in chain(in_pairs, in_full):
+            return f"a row of '{name}' changes with the other rows of its batch"
     except SessionError:
-        return f"the exported model does not run on a CPU with one or two rows {_OVERRULE}"
+        return f"the exported model does not run on a CPU at every batch size {_OVERRULE}"
     return ""
 
 
@@ -70,19 +71,36 @@ def _pairs(samples: Samples) -> Iterator[tuple[Arrays, Arrays]]:
     for batch in islice(samples, _BATCHES_SEARCHED):
         for index in range(batch.count):
             row = {name: array[index : index + 1] for name, array in batch.inputs.items()}
-            shapes = tuple(array.shape for array in row.values())
+            shapes = _shapes(row)
             other = waiting.setdefault(shapes, row)
             if not all(_equal(row[name], other[name]) for name in row):
                 yield waiting.pop(shapes), row
 
 
-def _changed_outputs(session: CpuSession, pair: Sequence[Arrays]) -> Iterator[str]:
-    def run(*rows: Arrays) -> dict[str, Array]:
-        return session.run({name: np.concatenate([row[name] for row in rows]) for name in rows[0]})
+def _shapes(row: Arrays) -> tuple[tuple[int, ...], ...]:
+    return tuple(array.shape for array in row.values())
 
-    merged = run(*pair)
+
+def _run(session: CpuSession, *rows: Arrays) -> dict[str, Array]:
+    return session.run({name: np.concatenate([row[name] for row in rows]) for name in rows[0]})
+
+
+def _changed_in_a_full_batch(
+    session: CpuSession, pairs: Sequence[Sequence[Arrays]], size: int
+) -> Iterator[str]:
+    """Some models mix rows only when there are many, as where each expert takes so many at most."""
+    rows = [row for row in chain(*pairs) if _shapes(row) == _shapes(pairs[0][0])]
+    alone = [_run(session, row) for row in rows]
+    for name, found in _run(session, *islice(cycle(rows), size)).items():
+        for index, expected in zip(range(size), cycle(alone), strict=False):
+            if not _close(found[index : index + 1], expected[name]):
+                yield name
+
+
+def _changed_outputs(session: CpuSession, pair: Sequence[Arrays]) -> Iterator[str]:
+    merged = _run(session, *pair)
     for index, row in enumerate(pair):
-        alone, doubled, own = run(row), run(row, row), slice(index, index + 1)
+        alone, doubled, own = _run(session, row), _run(session, row, row), slice(index, index + 1)
         for name, both in merged.items():
             # At one batch size the kernels are the same, so any change came from the other row.
             same = both.shape[:1] == (2,) and _equal(both[own], doubled[name][own])
