@@ -177,10 +177,19 @@ def test_a_fixed_shape_may_differ_in_none(net):
     assert self_check(net, changed("y", lambda y: y[:, next(once, 0) :])) == 1
 
 
-def test_samples_that_check_nothing_give_no_pass(tmp_path, capsys):
-    model = graph(
-        "(float[N,32] x) => (float[N,32] y) { s = Sub(x, far)  y = Relu(s) }", far=np.float32(50)
-    )
+def test_a_mask_that_is_rarely_set_fails_if_it_is_never_set(tmp_path):
+    model = graph("(float[N,32] x) => (bool[N,32] y) { y = Greater(x, far) }", far=np.float32(2.3))
+    with packaged(tmp_path, "--real-samples", precision="fp16", model=model) as module:
+        assert self_check(module) == 0
+        assert self_check(module, changed("y", np.zeros_like)) == 1
+
+
+@pytest.mark.parametrize(
+    "output",
+    ["(float[N,32] y) { s = Sub(x, far)  y = Relu(s) }", "(bool[N,32] y) { y = Greater(x, far) }"],
+)
+def test_samples_that_check_nothing_give_no_pass(tmp_path, capsys, output):
+    model = graph(f"(float[N,32] x) => {output}", far=np.float32(50))
     data = {split: rows + 50 for split, rows in REAL.items()}
     layout = judged(tmp_path / "judged", precision="fp32", model=model, data=data)
     with imported(unpack(wheel_of(layout, tmp_path / "synthetic"))) as module:

@@ -14,8 +14,7 @@ from enginemill.tools.package.wheel.shipped.scores import Score, score
 
 # How many times the error may grow, as another runtime or device rounds differently.
 _GROWTH, _GROWTH_FROM_PREDICTION = 2, 3
-# Below these, an engine that ignores its inputs could pass.
-_LEAST_SQNR_DB, _LEAST_AGREEMENT = 10.0, 0.5
+_LEAST_SQNR_DB = 10.0
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,8 @@ def _limit(then: Score, rounding: _Rounding, growth: int) -> float:
 
 
 def _least(then: Score) -> float:
-    return _LEAST_AGREEMENT if then.exact else _LEAST_SQNR_DB
+    """Below this, an engine that ignores its inputs could pass."""
+    return (1 + then.commonest) / 2 if then.exact else _LEAST_SQNR_DB
 
 
 def _least_samples(matching: int, varies: bool) -> int:

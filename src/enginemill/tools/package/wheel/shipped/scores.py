@@ -21,6 +21,8 @@ class Score:
     values: int
     exact: bool
     """The output holds integers or booleans."""
+    commonest: float = 0.0
+    """For those, the share that an engine would get right with one constant answer."""
 
 
 def score(expected: Sequence[Array], found: Sequence[Array]) -> Score:
@@ -29,8 +31,12 @@ def score(expected: Sequence[Array], found: Sequence[Array]) -> Score:
     if not any(a.size for a, _ in pairs):
         return Score(None, len(pairs), 0, exact)
     wanted, given = (np.concatenate([a.ravel() for a in side]) for side in zip(*pairs, strict=True))
-    value = float(np.mean(wanted == given)) if exact else _sqnr_db(wanted, given)
-    return Score(value, len(pairs), wanted.size, exact)
+    if not exact:
+        return Score(_sqnr_db(wanted, given), len(pairs), wanted.size, exact)
+    equal = float(np.mean(wanted == given))
+    commonest = float(np.unique(wanted, return_counts=True)[1].max() / wanted.size)
+    value = None if commonest == equal == 1 else equal
+    return Score(value, len(pairs), wanted.size, exact, commonest)
 
 
 def _sqnr_db(expected: Array, found: Array) -> float | None:
