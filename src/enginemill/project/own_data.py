@@ -109,7 +109,12 @@ def _was_overwritten(root: Path, name: str, target: Path, md5: str) -> bool:
     # Git's index remembers when the pointer that it holds was written.
     listing = git_answer(root, "--literal-pathspecs", "ls-files", "--debug", "--", name) or ""
     written = re.search(r"mtime: (\d+):(\d+)", listing)
-    return bool(written and _last_change(target) < int(written[1]) * 10**9 + int(written[2]))
+    if not written or _last_change(target) >= int(written[1]) * 10**9 + int(written[2]):
+        return False
+    # `dvc exp run` has git write the pointer too, but its new files are in no commit of a branch.
+    history = ("HEAD", "--branches", "--tags", "--remotes")
+    search = ("log", "-1", "--format=%H", "-m", f"-S{md5}", *history, "--", name)
+    return bool(git_answer(root, "--literal-pathspecs", *search))
 
 
 def _last_change(target: Path) -> int:

@@ -19,6 +19,9 @@ def refuse_stale(engine: Layout) -> None:
         )
     if reason := pipeline.why_stale(engine.name, engine.variant):
         raise InputError(f"{name} is {reason}. Run `dvc repro` before you package it.")
+    # The metrics hold a hash of every other file that a package is made from.
+    if path := pipeline.replaced_reference(engine.name):
+        raise InputError(f"{path} is not what dvc.lock records. Run `dvc pull` or `dvc checkout`.")
 
 
 def commit_of(engine: Layout) -> tuple[str | None, bool]:

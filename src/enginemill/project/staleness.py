@@ -126,6 +126,12 @@ class Pipeline:
                 )
         return ""
 
+    def replaced_reference(self, model: str) -> str:
+        """The source's outputs, if they are here and are not those that DVC recorded."""
+        outs = self._stages[dvc_name(STAGES["reference"], model)]["outs"]
+        other = (out for out in outs if self._hash_here(out["path"]) not in (None, out["md5"]))
+        return next((str(out["path"]) for out in other), "")
+
     def origin(self, model: str) -> Origin | None:
         export, data = (self._stages.get(dvc_name(STAGES[n], model)) for n in ("export", "data"))
         if not export or not data or not data.get("outs") or not export.get("outs"):

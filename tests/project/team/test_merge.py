@@ -247,6 +247,23 @@ def test_a_pointer_that_dvc_overwrote_before_configure_ran(root, capsys):
     assert main(["stage", "configure"]) == 0
 
 
+def test_an_experiment_takes_weights_that_are_not_committed(root):
+    mine = write_model(WEIGHTS, seed=9).read_bytes()
+    run(root, "dvc", "exp", "run", "export@tiny")
+    assert main(["stage", "configure"]) == 0
+    assert WEIGHTS.read_bytes() == mine
+
+
+def test_another_models_reference_outputs_are_not_packaged(root, tmp_path, capsys):
+    reference = Path("artifacts/tiny/reference")
+    older = shutil.copytree(reference, tmp_path / "older")
+    switch(root, "retrain")
+    shutil.rmtree(reference)
+    shutil.copytree(older, reference)
+    words = ("package", ENGINE, "--format", "wheel", "--real-samples", "--out", "package")
+    assert f"{reference} is not what dvc.lock records" in refused(capsys, *words)
+
+
 @pytest.mark.parametrize("how", ["written", "moved", "put back"])
 def test_weights_that_the_user_replaced_are_taken(root, tmp_path, how):
     older = write_model(tmp_path / "trained-earlier.onnx", seed=9)

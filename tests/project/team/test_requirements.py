@@ -79,6 +79,11 @@ def test_an_unknown_source_never_becomes_a_bare_name(tmp_path, installed):
             "./vendor/enginemill-0.2.0-py3-none-any.whl",
             "./vendor/enginemill-0.2.0-py3-none-any.whl[",
         ),
+        ("enginemill [slurm] @ https://a/e.whl", "enginemill[slurm,torch] @ https://a/e.whl"),
+        (
+            "enginemill @ file:///old; os_name=='posix'",
+            f"enginemill[torch] @ git+{REPOSITORY}@abc123; os_name=='posix'",
+        ),
         ("enginemill==0.2.0", "enginemill[torch]==0.2.0"),
         (f"git+{REPOSITORY}@v1", f"enginemill[torch] @ git+{REPOSITORY}@abc123"),
         (f"enginemill @ git+{REPOSITORY}@old", f"enginemill[torch] @ git+{REPOSITORY}@abc123"),
@@ -92,6 +97,15 @@ def test_the_users_lines_stay(tmp_path, installed, line, becomes):
     assert (first, last) == ("scipy", "tqdm")
     assert ours.startswith(becomes)
     assert ("# ours" in ours) == ("# ours" in line)
+
+
+@pytest.mark.parametrize(
+    "other", ["acme-enginemill", "enginemill-plugins", "--find-links=./vendor/enginemill"]
+)
+def test_a_line_that_only_mentions_enginemill_stays(tmp_path, installed, other):
+    installed(REPOSITORY, **GIT)
+    (tmp_path / "requirements.txt").write_text(f"{other}\nenginemill\n")
+    assert record(tmp_path, "torch") == f"{other}\nenginemill[torch]\n"
 
 
 def test_init_leaves_the_users_files_and_add_and_upgrade_follow_the_project(

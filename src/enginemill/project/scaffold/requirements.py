@@ -26,8 +26,9 @@ _HEAD = "# What this project needs. `enginemill add` and `enginemill upgrade` ke
 _LOCAL = "# For other machines, replace a local path with enginemill's git URL, or a wheel's.\n"
 _GPU = "# With an NVIDIA GPU: pip install -r {name} 'enginemill[{extras}]'"
 _OURS = re.compile(
-    r"^(?:enginemill(?![\w.-])|(?P<path>(?:-e )?[^\s#:]*\benginemill(?:-\S+\.whl|/?)(?![^\s\[])))"
-    r"(?:\[(?P<extras>[^\]]*)\])?(?P<rest>(?: *@ *(?P<url>\S+))?[^\r\n]*)",
+    r"^(?:enginemill(?![\w./-])"
+    r"|(?P<path>(?:-e +)?(?!-)(?:[^\s#:]*[/\\])?enginemill(?:-\S+\.whl|/?)(?![^\s\[;])))"
+    r"(?: *\[(?P<extras>[^\]]*)\])?(?P<rest>(?: *@ *(?P<url>\S*[^\s;]))?[^\r\n]*)",
     re.MULTILINE | re.IGNORECASE,
 )
 """The line for enginemill: its name or a path to it, its extras, and the rest."""
