@@ -249,7 +249,9 @@ def test_a_pointer_that_dvc_overwrote_before_configure_ran(root, capsys):
 
 def test_an_experiment_takes_weights_that_are_not_committed(root):
     mine = write_model(WEIGHTS, seed=9).read_bytes()
-    run(root, "dvc", "exp", "run", "export@tiny")
+    with Repo() as repo:
+        repo.reproduce(str(POINTER))
+    run(root, "dvc", "exp", "run", "configure")
     assert main(["stage", "configure"]) == 0
     assert WEIGHTS.read_bytes() == mine
 
