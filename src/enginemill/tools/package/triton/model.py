@@ -86,7 +86,7 @@ def _request_notes(serving: Serving, batching: Batching) -> Iterator[str]:
 
 
 def _command(serving: Serving, repository: Path, folder: Path) -> str:
-    words = ["tritonserver", f"--model-repository={repository.absolute()}", *serving.server_options]
+    words = ["tritonserver", f"--model-repository={repository.resolve()}", *serving.server_options]
     if serving.plugins:
         libraries = ";".join(str(folder.absolute() / name) for name in serving.plugins)
         words.append(f"--backend-config=tensorrt,plugins={libraries}")
