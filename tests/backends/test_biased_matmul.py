@@ -26,6 +26,7 @@ def test_the_engine_computes_what_the_graph_says(tmp_path, nodes, bias, fused):
     written = CpuSession(bench.graph, as_written=True).run(bench.inputs)["y"]
     assert sqnr_db(written, bench.run()["y"]) > 100
     kinds = {node.op_type for node in onnx.load(tmp_path / "engine" / "graph.onnx").graph.node}
-    assert (kinds == {"QuantizeLinear", "MatMulIntegerToFloat"}) == fused
+    # With the 7-bit weights of a CPU without VNNI, the input is smoothed by a Mul.
+    assert (kinds - {"Mul"} == {"QuantizeLinear", "MatMulIntegerToFloat"}) == fused
     empty = {"x": np.zeros((0, 3, 16), np.float32)}
     assert CpuSession(tmp_path / "engine" / "graph.onnx").run(empty)["y"].shape == (0, 3, 24)

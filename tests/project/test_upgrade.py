@@ -70,7 +70,8 @@ def test_unedited_files_end_as_init_writes_them(root, capsys):
     said = capsys.readouterr()
     assert "dvc.yaml: stages.build_variant\n" in said.out
     assert "benchmark.duration_s follows the new default" in said.out
-    assert not said.err
+    # That one warning depends on where this enginemill was installed from.
+    assert all("requirements.txt can name" in line for line in said.err.splitlines())
     # As a killed stage leaves it.
     (root / LOCK).touch()
     assert LOCK not in run(root, "git", "status", "--short")
