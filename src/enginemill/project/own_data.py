@@ -18,7 +18,7 @@ from enginemill.core.layout import Layout
 from enginemill.project.dvc_hashes import FOLDER, Files, Listing, hash_of, read_dvc_file
 from enginemill.project.merging.conflicts import in_git
 from enginemill.project.repository import dvc_root, git_answer, git_root
-from enginemill.project.sweep.dvc_command import cache_folder
+from enginemill.project.sweep.dvc_command import cache_folder, cached_file
 
 _MATCHED = ".dvc/tmp/enginemill-matched"
 """Has an empty file for each state of the data that was found to match, so it is hashed once."""
@@ -98,7 +98,9 @@ def _is_older(root: Path, pointer: Path, target: Path, md5: str) -> bool:
         return False
     cache = cache_folder(root)
     wanted = _listing(cache, target, md5)
-    return any(wanted.get(p) != each and _cached(cache, each).exists() for p, each in older.items())
+    return any(
+        wanted.get(p) != each and cached_file(cache, each).exists() for p, each in older.items()
+    )
 
 
 def _was_overwritten(root: Path, name: str, target: Path, md5: str) -> bool:
@@ -128,10 +130,6 @@ def _listing(cache: Path, target: Path, md5: str) -> Listing:
     """The files that a pointer names. Empty for a folder that was never fetched."""
     if not md5.endswith(FOLDER):
         return {target: md5}
-    path = _cached(cache, md5)
+    path = cached_file(cache, md5)
     members = json.loads(path.read_bytes()) if path.is_file() else []
     return {target / member["relpath"]: member["md5"] for member in members}
-
-
-def _cached(cache: Path, md5: str) -> Path:
-    return cache / "files/md5" / md5[:2] / md5[2:]

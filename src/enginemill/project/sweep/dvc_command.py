@@ -66,3 +66,8 @@ def run_dvc(root: Path, *words: str, log: Path, label: str) -> None:
     if "missing data 'source'" in dvc_error:
         raise InputError(f"{dvc_error}. It is not in DVC's cache either. Run `dvc pull`.")
     raise InputError(cause or f"{dvc_error} (see {log})")
+
+
+def cached_file(cache: Path, md5: str) -> Path:
+    """Where DVC's cache keeps the file, or the folder's listing, that has this hash."""
+    return cache / "files" / "md5" / md5[:2] / md5[2:]

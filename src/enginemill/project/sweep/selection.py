@@ -14,6 +14,7 @@ import yaml
 from enginemill.core.errors import InputError
 from enginemill.core.layout import PIPELINE_LOCK, Layout
 from enginemill.project.params import Params
+from enginemill.project.sweep.dvc_command import cached_file
 from enginemill.stages.table import STAGES, Scope, Stage
 
 REPORT = STAGES["report"]
@@ -32,7 +33,7 @@ def cached_outputs(root: Path, cache: Path) -> set[Path]:
     """The outputs in dvc.lock that are in DVC's cache, whether or not they are up to date."""
 
     def is_cached(md5: str) -> bool:
-        path = cache / "files" / "md5" / md5[:2] / md5[2:]
+        path = cached_file(cache, md5)
         members = json.loads(path.read_bytes()) if path.suffix and path.is_file() else []
         return path.is_file() and all(is_cached(member["md5"]) for member in members)
 
